@@ -1,0 +1,3 @@
+# The layers, lowest first.
+
+kiln_layer(support LIBRARIES fmt::fmt-header-only)
