@@ -16,6 +16,7 @@ option(KILN_BUILD_TESTS "Build the C++ tests" ON)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Layers.cmake)
+include(cmake/Schema.cmake)
 
 find_package(fmt REQUIRED)
 

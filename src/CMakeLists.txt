@@ -1,3 +1,4 @@
 # The layers, lowest first.
 
 kiln_layer(support LIBRARIES fmt::fmt-header-only)
+kiln_layer(format USES support LIBRARIES kiln_schema)

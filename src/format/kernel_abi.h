@@ -4,6 +4,9 @@
 
 namespace kiln::format {
 
+/// A kernel may read, but not use, this many bytes past the end of any buffer except a model's input.
+constexpr int64_t kSlackBytes = 256;
+
 /// A generated kernel. It runs tasks [firstTask, endTask), which are independent of one another, so
 /// the result does not depend on how they are shared out. Neighbouring tasks touch neighbouring data.
 ///

@@ -1,0 +1,90 @@
+#include "format/artifact.h"
+
+#include <cstring>
+
+#include "format/file_errors.h"
+#include "format/kernel_abi.h"
+#include "format/verify_program.h"
+#include "support/atomic_file.h"
+#include "support/error.h"
+
+namespace kiln::format {
+namespace {
+
+std::string_view whatItIsInstead(std::span<const std::byte> bytes) {
+  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  if (text.empty()) return "it is empty";
+  if (text.starts_with("\177ELF")) return "it is cut short, was stripped, or is some other library";
+  if (text.starts_with("version https://git-lfs")) return "it is a Git LFS pointer; run `git lfs pull`";
+  if (text.starts_with('\x08')) return "it looks like an ONNX model, which must be compiled first";
+  return "it is some other kind of file";
+}
+
+bool endsBy(const Part& part, uint64_t end) { return part.offset <= end && part.size <= end - part.offset; }
+
+}  // namespace
+
+Artifact Artifact::open(const std::string& path) {
+  return {withArtifactErrors([&] { return MappedFile::open(path); }), path};
+}
+
+Artifact::Artifact(std::shared_ptr<const MappedFile> file, std::string path)
+    : file_(std::move(file)), path_(std::move(path)) {
+  readTrailer();
+  if (checksum(code()) != trailer_.code.checksum) damaged("the checksum of its code is wrong");
+  readProgram();
+}
+
+std::string Artifact::label() const { return path_.empty() ? "the compiled model" : quote(path_); }
+
+void Artifact::damaged(std::string_view how) const { throw ArtifactError("{} is damaged: {}", label(), how); }
+
+void Artifact::readTrailer() {
+  const bool hasRoom = bytes().size() >= sizeof(Trailer) + kSlackBytes;
+  if (hasRoom) std::memcpy(&trailer_, bytes().last(sizeof(Trailer)).data(), sizeof(Trailer));
+  if (!hasRoom || trailer_.magic != kMagic) {
+    throw ArtifactError("{} is not a TensorKiln artifact: {}", label(), whatItIsInstead(bytes()));
+  }
+  if (trailer_.version != kFormatVersion) {
+    throw ArtifactError(
+        "{} has format version {}, and this TensorKiln reads version {}; compile the model again", label(),
+        trailer_.version, kFormatVersion);
+  }
+  if (checksumOfParts(trailer_) != trailer_.partsChecksum) damaged("the checksum of its trailer is wrong");
+  const uint64_t end = bytes().size() - sizeof(Trailer) - kSlackBytes;
+  if (!endsBy(trailer_.code, end) || !endsBy(trailer_.program, end) || !endsBy(trailer_.weights, end) ||
+      trailer_.weights.offset + trailer_.weights.size != end) {
+    damaged("its size is not what its trailer says");
+  }
+  if (trailer_.program.offset % kProgramAlignment != 0 || trailer_.weights.offset % kWeightsAlignment != 0) {
+    damaged("its parts are not aligned");
+  }
+}
+
+void Artifact::readProgram() {
+  const std::span<const std::byte> encoded = bytesOf(trailer_.program);
+  if (checksum(encoded) != trailer_.program.checksum) damaged("the checksum of its program is wrong");
+  if (encoded.size() >= FLATBUFFERS_MAX_BUFFER_SIZE) damaged("its program is too large");
+
+  constexpr flatbuffers::uoffset_t kMaxDepth = 16;
+  const auto maxTables = static_cast<flatbuffers::uoffset_t>(encoded.size());
+  flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(encoded.data()), encoded.size(), kMaxDepth,
+                                 maxTables);
+  if (!VerifyProgramBuffer(verifier)) damaged("its program is malformed");
+  program_ = UnPackProgram(encoded.data());
+  try {
+    verifyProgram(*program_, trailer_.weights.size);
+  } catch (const ArtifactError& error) {
+    throw ArtifactError("{} holds an invalid program: {}", label(), error.what());
+  }
+}
+
+void Artifact::checkWeights() const {
+  if (checksum(weights()) != trailer_.weights.checksum) damaged("the checksum of its weights is wrong");
+}
+
+void Artifact::save(const std::string& path) const {
+  withArtifactErrors([&] { writeFileAtomically(path, bytes()); });
+}
+
+}  // namespace kiln::format

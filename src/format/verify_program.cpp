@@ -1,0 +1,157 @@
+#include "format/verify_program.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "format/visit_action.h"
+#include "support/dtype.h"
+#include "support/error.h"
+
+namespace kiln::format {
+namespace {
+
+constexpr uint32_t kMaxBufferCount = uint32_t{1} << 24;
+constexpr uint64_t kMaxFixedBytes = uint64_t{1} << 62;
+
+class ProgramVerifier {
+ public:
+  ProgramVerifier(const ProgramT& program, uint64_t weightsBytes)
+      : program_(program), fixedBytes_{weightsBytes, program.prepared_bytes, program.arena_bytes} {}
+
+  void verify() {
+    require(program_.target != nullptr, "there is no target");
+    require(program_.buffer_count <= kMaxBufferCount, "there are too many buffer registers");
+    require(std::ranges::max(fixedBytes_) <= kMaxFixedBytes, "a fixed buffer is too large");
+    checkPorts("input", program_.inputs);
+    checkPorts("output", program_.outputs);
+    checkInstructions("main instruction", program_.main);
+    fixedBytes_[static_cast<size_t>(FixedBuffer::Arena)] = 0;
+    checkInstructions("prepare instruction", program_.prepare);
+  }
+
+ private:
+  [[noreturn]] void fail(std::string_view what) const {
+    if (list_.empty()) throw ArtifactError(std::string(what));
+    throw ArtifactError("{} {}: {}", list_, position_, what);
+  }
+
+  void require(bool holds, std::string_view otherwise) const {
+    if (!holds) fail(otherwise);
+  }
+
+  void checkRange(std::string_view what, uint64_t index, uint64_t count) const {
+    if (index >= count) fail(fmt::format("{} {} is out of range", what, index));
+  }
+
+  void checkSizes(const std::vector<uint32_t>& registers) const {
+    for (const uint32_t index : registers) checkRange("size register", index, program_.sizes.size());
+  }
+
+  void checkAssignable(uint32_t buffer) const {
+    require(buffer >= fixedBytes_.size(), "a fixed buffer register is reassigned");
+    checkRange("buffer register", buffer, program_.buffer_count);
+  }
+
+  void checkAddress(const Address* address) const {
+    require(address != nullptr, "an address is missing");
+    if (address->buffer() < fixedBytes_.size()) {
+      checkRange("offset", address->offset(), fixedBytes_[address->buffer()] + 1);
+    } else {
+      checkRange("buffer register", address->buffer(), program_.buffer_count);
+    }
+  }
+
+  void checkPorts(std::string_view list, const std::vector<std::unique_ptr<PortT>>& ports) {
+    list_ = list;
+    std::set<uint32_t> buffers;
+    for (position_ = 0; position_ < ports.size(); ++position_) {
+      const PortT& port = *ports[position_];
+      checkRange("dtype", port.dtype, static_cast<uint64_t>(DType::F64) + 1);
+      checkAssignable(port.buffer);
+      require(buffers.insert(port.buffer).second, "its buffer register is shared");
+      for (const auto& dimension : port.shape) {
+        checkSizes({dimension->size});
+        require(!dimension->name.empty() || program_.sizes[dimension->size] >= 0, "a dimension is negative");
+      }
+    }
+  }
+
+  void checkInstructions(std::string_view list, const std::vector<std::unique_ptr<InstructionT>>& code) {
+    list_ = list;
+    instructionCount_ = code.size();
+    for (position_ = 0; position_ < code.size(); ++position_) {
+      const ActionUnion& action = code[position_]->action;
+      require(action.type <= Action::MAX, "its action is unknown, so it needs a newer TensorKiln");
+      require(action.type != Action::NONE && action.value != nullptr, "it has no action");
+      visitAction(action, [this](const auto& typed) { check(typed); });
+    }
+  }
+
+  void check(const ComputeSizeT& action) const {
+    require(action.op <= SizeOp::MAX, "its operation is unknown");
+    checkSizes({action.result, action.left, action.right});
+  }
+
+  void check(const ReadSizeT& action) const {
+    checkSizes({action.result});
+    checkAddress(action.source.get());
+  }
+
+  void check(const RequireT& action) const {
+    checkSizes({action.value});
+    checkSizes(action.details);
+  }
+
+  void check(const AllocateT& action) const {
+    checkAssignable(action.buffer);
+    checkSizes({action.bytes});
+  }
+
+  void check(const ShareT& action) const {
+    checkAssignable(action.buffer);
+    checkAddress(action.source.get());
+  }
+
+  void check(const ReleaseT& action) const { checkAssignable(action.buffer); }
+
+  void check(const CopyT& action) const {
+    checkAddress(action.destination.get());
+    checkAddress(action.source.get());
+    checkSizes({action.bytes});
+  }
+
+  void check(const AppendT& action) const {
+    checkAssignable(action.buffer);
+    checkAddress(action.source.get());
+    checkSizes({action.position, action.bytes});
+  }
+
+  void check(const LaunchT& action) const {
+    checkRange("kernel", action.kernel, program_.kernels.size());
+    for (const Address& address : action.buffers) checkAddress(&address);
+    checkSizes(action.sizes);
+    checkSizes({action.tasks, action.scratch_bytes, action.flops, action.bytes});
+  }
+
+  void check(const JumpT& action) const { checkRange("jump target", action.target, instructionCount_ + 1); }
+
+  void check(const JumpUnlessPositiveT& action) const {
+    checkSizes({action.value});
+    checkRange("jump target", action.target, instructionCount_ + 1);
+  }
+
+  const ProgramT& program_;
+  std::array<uint64_t, kFixedBufferCount> fixedBytes_;
+  std::string_view list_;
+  size_t position_ = 0;
+  size_t instructionCount_ = 0;
+};
+
+}  // namespace
+
+void verifyProgram(const ProgramT& program, uint64_t weightsBytes) {
+  ProgramVerifier(program, weightsBytes).verify();
+}
+
+}  // namespace kiln::format

@@ -1,0 +1,104 @@
+#include "support/atomic_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <random>
+
+#include "support/error.h"
+
+namespace kiln {
+namespace {
+
+constexpr mode_t kReadWriteForAll = 0666;
+
+/// With its closing slash.
+std::string folderOf(const std::string& path) {
+  const size_t slash = path.rfind('/');
+  return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
+}
+
+std::string temporaryPathBeside(const std::string& path) {
+  std::random_device random;
+  return fmt::format("{}.kiln-{:08x}{:08x}", folderOf(path), random(), random());
+}
+
+std::string procPath(const Descriptor& file) { return fmt::format("/proc/self/fd/{}", file.number()); }
+
+}  // namespace
+
+AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
+  if (path_.empty()) {
+    file_ = Descriptor(memfd_create("kiln", MFD_CLOEXEC));
+  } else {
+    destination_ = resolveDestination();
+    openBesideDestination();
+  }
+  if (!file_) fail(lastSystemError());
+}
+
+AtomicFile::~AtomicFile() {
+  if (!temporaryPath_.empty()) unlink(temporaryPath_.c_str());
+}
+
+void AtomicFile::fail(std::string_view cause) const {
+  throw InputError("cannot write {}: {}", path_.empty() ? "a file in memory" : quote(path_), cause);
+}
+
+std::string AtomicFile::resolveDestination() const {
+  if (path_.find('\0') != std::string::npos) fail("the path holds a null character");
+  struct stat status{};
+  if (stat(path_.c_str(), &status) != 0) return path_;
+  if (S_ISDIR(status.st_mode)) fail("it is a directory");
+  if (!S_ISREG(status.st_mode)) fail("it is not a regular file");
+  const std::unique_ptr<char, decltype(&std::free)> resolved(realpath(path_.c_str(), nullptr), std::free);
+  if (!resolved) fail(lastSystemError());
+  return resolved.get();
+}
+
+void AtomicFile::openBesideDestination() {
+  // A file without a name vanishes even if the process is killed, but not every file system has them.
+  file_ = Descriptor(open(folderOf(destination_).c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, kReadWriteForAll));
+  if (file_ && access(procPath(file_).c_str(), F_OK) == 0) return;
+  temporaryPath_ = temporaryPathBeside(destination_);
+  file_ = Descriptor(open(temporaryPath_.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, kReadWriteForAll));
+}
+
+void AtomicFile::append(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(file_.number(), bytes.data(), bytes.size());
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) fail(lastSystemError());
+    bytes = bytes.subspan(written);
+    size_ += written;
+  }
+}
+
+void AtomicFile::commit() {
+  if (path_.empty()) return;
+  if (temporaryPath_.empty()) {
+    temporaryPath_ = temporaryPathBeside(destination_);
+    if (linkat(AT_FDCWD, procPath(file_).c_str(), AT_FDCWD, temporaryPath_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+      fail(lastSystemError());
+    }
+  }
+  if (std::rename(temporaryPath_.c_str(), destination_.c_str()) != 0) fail(lastSystemError());
+  temporaryPath_.clear();
+}
+
+void writeFileAtomically(const std::string& path, std::span<const std::byte> bytes) {
+  if (path.empty()) throw InputError("cannot write a file: the path is empty");
+  AtomicFile file(path);
+  file.append(bytes);
+  file.commit();
+}
+
+void writeFileAtomically(const std::string& path, std::string_view text) {
+  writeFileAtomically(path, std::as_bytes(std::span(text)));
+}
+
+}  // namespace kiln
