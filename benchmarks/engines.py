@@ -1,0 +1,79 @@
+"""Each inference engine behind one call, in float32 and at its best settings for latency."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from .zoo import Arrays
+
+Outputs = Sequence[NDArray[Any]]
+Runner = Callable[[Arrays], Outputs]
+
+TOLERANCE = 1e-4
+
+
+def tensorkiln_runner(model: Path, artifact: Path, threads: int, target: str) -> Runner:
+    """Goes through a saved artifact, as a deployment does."""
+    import tensorkiln
+
+    tensorkiln.compile(model, target=target).save(artifact)
+    return tensorkiln.load(artifact, threads=threads).run
+
+
+def onnxruntime_runner(model: Path, threads: int, optimise: bool = True) -> Runner:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return lambda inputs: list(session.run(None, inputs))
+
+
+def openvino_runner(model: Path, threads: int) -> Runner:
+    core = _import_openvino().Core()
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+    }
+    compiled = core.compile_model(model, "CPU", settings)
+    if compiled.get_property("INFERENCE_NUM_THREADS") < threads:
+        # The latency hint stops at one thread per core.
+        compiled = core.compile_model(model, "CPU", {**settings, "ENABLE_HYPER_THREADING": True})
+    request = compiled.create_infer_request()
+    return lambda inputs: list(request.infer(inputs, share_inputs=True, share_outputs=True).values())
+
+
+def _import_openvino() -> ModuleType:
+    # OpenVINO reports usage on import, unless importing its telemetry package fails.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    module: ModuleType = openvino
+    return module
+
+
+def relative_error(actual: Outputs, expected: Outputs) -> float:
+    """The worst output's max |error| / max |reference|. A difference in number, shape, dtype or any
+    integer counts as infinite, and so does a value that is not finite."""
+    if len(actual) != len(expected):
+        return np.inf
+    return max(map(_output_error, actual, expected), default=0.0)
+
+
+def _output_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
+    if actual.shape != expected.shape or actual.dtype != expected.dtype:
+        return np.inf
+    if np.array_equal(actual, expected):
+        return 0.0
+    if expected.dtype.kind != "f" or not expected.any():
+        return np.inf
+    error = float(np.abs(actual - expected).max() / np.abs(expected).max())
+    return error if np.isfinite(error) else np.inf
