@@ -1,0 +1,92 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/attributes.h"
+#include "ir/scalar.h"
+
+namespace kiln::ir {
+
+class Builder;
+
+/// result[axes] = body. The axes are made by sym::index, and their extents are the result's shape.
+struct Compute {
+  sym::Exprs axes;
+  Scalar body;
+
+  Type type() const { return {body.dtype(), sym::extentsOf(axes)}; }
+};
+
+/// One step of a Routine. Its scalars are evaluated when the step is reached, and see earlier stores.
+struct Statement {
+  enum class Kind : uint8_t {
+    Store,  ///< target[indices] = value
+    For,    ///< `body` for each value of indices[0] in order; with a `value`, only while that is true.
+    If,     ///< `body` if value, else `otherwise`
+    Bind,   ///< `body` with indices[0] standing for value, checked as by ir::bind
+  };
+
+  Kind kind = Kind::Store;
+  Value target;
+  sym::Exprs indices;
+  Scalar value;
+  std::vector<Statement> body;
+  std::vector<Statement> otherwise;
+};
+using Statements = std::vector<Statement>;
+
+/// A small imperative program, for what is not a function of the output index: scatter, scan, sort and
+/// compaction. `body` runs once for each value of `axes`, in any order and possibly at the same time.
+struct Routine {
+  /// Stand-ins for the node's outputs, which `body` stores to and may load from.
+  Values outputs;
+  /// Optional, one per output: what the output holds at the start. Without one (a null body) it is undefined.
+  std::vector<Compute> initial;
+  /// Uninitialised working tensors, private to one run of `body`. Variables are locals of rank 0.
+  Values locals;
+  sym::Exprs axes;
+  Statements body;
+};
+
+/// A condition on sizes: it holds if `slack` >= 0. Each {} in `message` stands for one of `details`.
+struct Requirement {
+  sym::Expr slack;
+  std::string message;
+  sym::Exprs details;
+};
+
+/// What an operator's definition is given. Messages continue the phrase `node "name" ...`.
+struct Call {
+  std::span<const Value> inputs;
+  const Attributes& attributes;
+  std::vector<Requirement> requirements;
+
+  /// Throws ModelError if the input is missing.
+  const Value& operator[](size_t position) const;
+
+  /// Throws ModelError if the condition is known to fail. If it is not proven, it is checked at run time.
+  void requireNonNegative(const sym::Expr& slack, std::string message, sym::Exprs details = {});
+  /// The two {} in `message` stand for `a` and `b`.
+  void requireEqual(const sym::Expr& a, const sym::Expr& b, const std::string& message);
+};
+
+/// An operator, defined by exactly one function from which its types, evaluation and code all follow.
+/// Definitions are pure and make no size symbols. The operators of structure.h have no definition.
+struct Op {
+  std::string_view name;
+  Compute (*compute)(Call&) = nullptr;
+  Routine (*routine)(Call&) = nullptr;
+  /// In terms of other operators.
+  Values (*expand)(Builder&, Call&) = nullptr;
+};
+
+/// Fresh indices over a shape.
+sym::Exprs makeAxes(const Shape& shape, std::string_view prefix = "i");
+
+/// The message with each {} replaced.
+std::string describe(const Requirement& requirement);
+
+}  // namespace kiln::ir
