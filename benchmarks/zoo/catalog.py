@@ -47,8 +47,8 @@ def _images(size: int, small_size: int = SMALL_IMAGE) -> InputMaker:
         image = np.zeros((variant.batch, 3, side, side), np.float32)
         for cells in (1, 4, 16, side):
             cell = np.arange(side) * cells // side
-            image += rng.standard_normal((variant.batch, 3, cells, cells))[:, :, cell[:, None], cell] / 2
-        return {"input": image}
+            image += rng.standard_normal((variant.batch, 3, cells, cells))[:, :, cell[:, None], cell]
+        return {"input": image / np.sqrt(np.square(image).mean((1, 2, 3), keepdims=True))}
 
     return make
 

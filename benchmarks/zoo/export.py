@@ -39,7 +39,8 @@ def prepare(build: Callable[[Variant], Network], variant: Variant) -> Network:
         torch.manual_seed(0)
         network = build(variant)
         if not network.pretrained:
-            inputs = _tensors(Variant(variant.name, small=variant.small))
+            batch = 4 if entry_of(variant).axes else 1
+            inputs = _tensors(Variant(variant.name, batch, small=variant.small))
             randomise(network, lambda: network(*inputs.values()))
     return network
 

@@ -45,7 +45,10 @@ def faster_rcnn(variant: Variant) -> Network:
         anchors = detection.rpn.AnchorGenerator(sizes=((16, 32, 64),), aspect_ratios=((0.5, 1.0, 2.0),))
         net = detection.FasterRCNN(backbone, rpn_anchor_generator=anchors, **options)
     else:
-        net = detection.fasterrcnn_mobilenet_v3_large_320_fpn(weights_backbone=None, **options)
+        backbone = detection.backbone_utils.resnet_fpn_backbone(
+            backbone_name="resnet18", weights=None, norm_layer=nn.BatchNorm2d
+        )
+        net = detection.FasterRCNN(backbone, **options)
     outputs = ("boxes", "labels", "scores")
 
     def detect(net: nn.Module, images: torch.Tensor) -> object:
