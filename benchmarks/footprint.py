@@ -109,11 +109,10 @@ def _measure(name: str, options: argparse.Namespace) -> Result:
 
 
 def _runtime_size() -> Figure:
-    """The size of the runtime library that the package has loaded."""
-    import tensorkiln  # noqa: F401
-
-    mapped = {Path(line.split(maxsplit=5)[-1]) for line in Path("/proc/self/maps").read_text().splitlines()}
-    (library,) = (path for path in mapped if path.name.startswith("libkiln_runtime"))
+    build = Path(__file__).parents[1] / "build"
+    library = next(build.rglob("libkiln_runtime.so"), None)
+    if library is None:
+        raise ValueError(f"{build} holds no runtime library; scripts/benchmark builds it")
     return Figure(library.stat().st_size / _MB, _RUNTIME_MB)
 
 
