@@ -1,0 +1,24 @@
+#pragma once
+
+#include "ir/builder.h"
+
+// Indexing by integer tensors. A negative index counts from the end; one out of range fails the run.
+
+namespace kiln::ops {
+
+/// result[a..., i..., b...] = x[a..., indices[i...], b...]
+extern const ir::Op kGather;
+ir::Value gather(ir::Builder& builder, const ir::Value& x, const ir::Value& indices, int64_t axis);
+
+/// result[a..., i, b...] = x[a..., indices[a..., i, b...], b...]
+extern const ir::Op kGatherElements;
+ir::Value gatherElements(ir::Builder& builder, const ir::Value& x, const ir::Value& indices, int64_t axis);
+
+/// result[n..., i..., b...] = x[n..., indices[n..., i..., :], b...], with `batchAxes` axes in n.
+extern const ir::Op kGatherNd;
+ir::Value gatherNd(ir::Builder& builder, const ir::Value& x, const ir::Value& indices, int64_t batchAxes);
+
+/// An integer element as an i64 for ir::bind, with `size` added if it is negative.
+ir::Scalar wrapIndex(const ir::Scalar& index, const sym::Expr& size);
+
+}  // namespace kiln::ops

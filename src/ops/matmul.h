@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/builder.h"
+
+namespace kiln::ops {
+
+/// NumPy's matmul: leading axes broadcast, and a vector's missing axis is missing from the result.
+extern const ir::Op kMatMul;
+ir::Value matmul(ir::Builder& builder, const ir::Value& a, const ir::Value& b);
+
+}  // namespace kiln::ops

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "ir/module.h"
+
+// Rewrites of the graph. Each accepts any valid module, nested blocks included, and returns a valid one with
+// the same inputs, output types and meaning, though rounding may change. They work best in this order:
+//
+//   simplifyInference, foldConstants, simplifyExpressions, eliminateCommonSubexpressions,
+//   foldExplicitPadding, foldScaleAxis, expandComposites, foldConstants, simplifyExpressions,
+//   eliminateCommonSubexpressions
+//
+// Every pass leaves out dead nodes. A module keeps its constants alive, so drop each one once it is
+// rewritten.
+
+namespace kiln::passes {
+
+/// Removes the nodes that no output needs. Run-time checks of sizes stay.
+ir::Module eliminateDeadCode(const ir::Module& module);
+
+/// Merges equal constants, and nodes that apply one operator to the same inputs and attributes.
+ir::Module eliminateCommonSubexpressions(const ir::Module& module);
+
+/// Evaluates the nodes whose inputs are all constant. A node stays if its result would be large and larger
+/// than its inputs, as a broadcast or a widened weight is, or if it would fail, which is left to the run.
+ir::Module foldConstants(const ir::Module& module);
+
+/// Turns batch normalisation into a multiplication and an addition, which foldScaleAxis can absorb.
+ir::Module simplifyInference(const ir::Module& module);
+
+/// Moves a multiplication, addition or subtraction by a constant per output channel into the constant
+/// weights and bias of the convolution or matrix product before it, if nothing else uses that one's result.
+ir::Module foldScaleAxis(const ir::Module& module);
+
+/// Folds an explicit zero `pad` into the convolution that reads it, so the padded copy is never made.
+/// Other pad values stay, because a convolution pads with zeros only.
+ir::Module foldExplicitPadding(const ir::Module& module);
+
+/// Drops operators that change nothing, merges chains of reshapes, transposes, slices, broadcasts and
+/// lossless casts, and turns small constant powers into products or a square root.
+ir::Module simplifyExpressions(const ir::Module& module);
+
+/// Replaces each operator that is defined in terms of others by those, until none is left.
+ir::Module expandComposites(const ir::Module& module);
+
+}  // namespace kiln::passes
