@@ -19,8 +19,10 @@ include(cmake/Layers.cmake)
 include(cmake/Schema.cmake)
 
 find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
 
 add_subdirectory(src)
+add_subdirectory(examples)
 if(KILN_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)

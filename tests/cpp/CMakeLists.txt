@@ -7,3 +7,16 @@ function(kiln_test name)
   target_link_libraries(${name}_test PRIVATE ${ARGN} GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name}_test)
 endfunction()
+
+kiln_test(support kiln_runtime GTest::gmock)
+kiln_test(format kiln_runtime GTest::gmock)
+kiln_test(runtime kiln_runtime GTest::gmock)
+
+# Two libraries of hand-written kernels stand in for the compiler in the runtime's tests.
+foreach(stamp 1 2)
+  add_library(test_kernels_${stamp} MODULE runtime/kernels.c)
+  target_compile_definitions(test_kernels_${stamp} PRIVATE STAMP=${stamp})
+  target_compile_options(test_kernels_${stamp} PRIVATE -Wno-unused-parameter)
+  target_compile_definitions(runtime_test PRIVATE KERNELS_${stamp}="$<TARGET_FILE:test_kernels_${stamp}>")
+  add_dependencies(runtime_test test_kernels_${stamp})
+endforeach()

@@ -1,0 +1,73 @@
+/* The C interface of the TensorKiln runtime. Link with -lkiln_runtime. */
+
+#ifndef KILN_RUNTIME_H
+#define KILN_RUNTIME_H
+
+#include <dlpack/dlpack.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum kiln_status {
+  KILN_OK = 0,
+  /* The model is malformed or unsupported. */
+  KILN_MODEL_ERROR = 1,
+  /* A tensor or another argument is wrong. */
+  KILN_INPUT_ERROR = 2,
+  /* The artifact cannot be read, or cannot run on this machine. */
+  KILN_ARTIFACT_ERROR = 3,
+  /* The machine cannot provide what is needed, such as memory or threads. */
+  KILN_DEVICE_ERROR = 4,
+  /* A bug in TensorKiln. */
+  KILN_INTERNAL_ERROR = 5
+} kiln_status;
+
+/* A loaded model. Any number of threads may use it at once. */
+typedef struct kiln_model kiln_model;
+
+/* An input or output of a model. It belongs to the model. Later versions may add fields at the end. */
+typedef struct kiln_port {
+  const char* name;
+  DLDataType dtype;
+  int ndim;
+  /* -1 where the size is known only at run time. */
+  const int64_t* shape;
+  /* The name or formula of each such dimension, and NULL for each fixed one. */
+  const char* const* dimension_names;
+} kiln_port;
+
+/* The version of the library, such as "0.1.0". */
+const char* kiln_version(void);
+
+/* The message of the last failure on this thread. It is valid until the next one. */
+const char* kiln_last_error(void);
+
+/* Loads an artifact, which is native code and must be trusted as any library is.
+ * `threads` is how many threads one run uses; 0 means one for each available CPU.
+ * On failure `*model` is NULL. */
+kiln_status kiln_model_load(const char* path, int threads, kiln_model** model);
+
+/* No run may be in progress. Outputs stay valid. NULL is allowed. */
+void kiln_model_free(kiln_model* model);
+
+size_t kiln_model_input_count(const kiln_model* model);
+size_t kiln_model_output_count(const kiln_model* model);
+
+/* NULL if `index` is out of range. */
+const kiln_port* kiln_model_input(const kiln_model* model, size_t index);
+const kiln_port* kiln_model_output(const kiln_model* model, size_t index);
+
+/* Runs the model. Inputs come in the model's order, may have any strides and alignment, and are only read.
+ * Each output is row-major and belongs to the caller, who frees it by calling its `deleter`.
+ * On failure every output is NULL. */
+kiln_status kiln_model_run(const kiln_model* model, const DLTensor* inputs, size_t inputCount,
+                           DLManagedTensor** outputs, size_t outputCount);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

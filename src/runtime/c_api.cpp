@@ -1,0 +1,133 @@
+#include <algorithm>
+#include <new>
+
+#include "kiln/runtime.h"
+#include "runtime/dlpack.h"
+#include "runtime/model.h"
+#include "support/error.h"
+
+namespace kiln::runtime {
+namespace {
+
+/// C's view of some ports, which must outlive it.
+class PortTable {
+ public:
+  explicit PortTable(const std::vector<Port>& ports) : dimensionNames_(ports.size()) {
+    for (size_t i = 0; i < ports.size(); ++i) {
+      const Port& port = ports[i];
+      for (const std::string& name : port.dimensionNames) {
+        dimensionNames_[i].push_back(name.empty() ? nullptr : name.c_str());
+      }
+      ports_.push_back({port.name.c_str(), toDlpack(port.dtype), static_cast<int>(port.shape.size()),
+                        port.shape.data(), dimensionNames_[i].data()});
+    }
+  }
+
+  size_t size() const { return ports_.size(); }
+  const kiln_port* find(size_t index) const { return index < size() ? &ports_[index] : nullptr; }
+
+ private:
+  std::vector<std::vector<const char*>> dimensionNames_;
+  std::vector<kiln_port> ports_;
+};
+
+thread_local std::string lastError;
+
+kiln_status fail(kiln_status status, const char* message) noexcept {
+  try {
+    lastError = message;
+  } catch (const std::bad_alloc&) {
+    lastError = "out of memory";  // Short enough to need no allocation.
+  }
+  return status;
+}
+
+template <typename Action>
+kiln_status statusOf(const Action& action) noexcept {
+  try {
+    action();
+    return KILN_OK;
+  } catch (const ModelError& error) {
+    return fail(KILN_MODEL_ERROR, error.what());
+  } catch (const InputError& error) {
+    return fail(KILN_INPUT_ERROR, error.what());
+  } catch (const ArtifactError& error) {
+    return fail(KILN_ARTIFACT_ERROR, error.what());
+  } catch (const DeviceError& error) {
+    return fail(KILN_DEVICE_ERROR, error.what());
+  } catch (const std::bad_alloc&) {
+    return fail(KILN_DEVICE_ERROR, "out of memory");
+  } catch (const std::exception& error) {
+    return fail(KILN_INTERNAL_ERROR, error.what());
+  }
+}
+
+void requireArgument(const void* pointer, std::string_view name) {
+  if (pointer == nullptr) throw InputError("the argument `{}` is NULL", name);
+}
+
+void run(const Model& model, std::span<const DLTensor> inputs, std::span<DLManagedTensor*> outputs) {
+  const Signature& signature = model.signature();
+  if (outputs.size() != signature.outputs.size()) {
+    throw InputError("there is room for {} outputs, but the model has {}", outputs.size(),
+                     signature.outputs.size());
+  }
+  std::vector<Tensor> tensors(inputs.size());
+  for (size_t i = 0; i < std::min(inputs.size(), signature.inputs.size()); ++i) {
+    tensors[i] = viewDlpack(inputs[i], signature.inputs[i].name);
+  }
+  std::vector<OwnedDlpack> results;
+  for (Tensor& output : model.run(tensors)) results.push_back(toDlpack(std::move(output)));
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = results[i].release();
+}
+
+}  // namespace
+}  // namespace kiln::runtime
+
+using namespace kiln::runtime;
+
+struct kiln_model {
+  Model model;
+  PortTable inputs{model.signature().inputs};
+  PortTable outputs{model.signature().outputs};
+};
+
+const char* kiln_version() { return KILN_VERSION; }
+
+const char* kiln_last_error() { return lastError.c_str(); }
+
+kiln_status kiln_model_load(const char* path, int threads, kiln_model** model) {
+  return statusOf([&] {
+    requireArgument(model, "model");
+    *model = nullptr;
+    requireArgument(path, "path");
+    *model = new kiln_model{Model::load(path, {.threads = threads})};
+  });
+}
+
+void kiln_model_free(kiln_model* model) { delete model; }
+
+size_t kiln_model_input_count(const kiln_model* model) { return model != nullptr ? model->inputs.size() : 0; }
+
+size_t kiln_model_output_count(const kiln_model* model) {
+  return model != nullptr ? model->outputs.size() : 0;
+}
+
+const kiln_port* kiln_model_input(const kiln_model* model, size_t index) {
+  return model != nullptr ? model->inputs.find(index) : nullptr;
+}
+
+const kiln_port* kiln_model_output(const kiln_model* model, size_t index) {
+  return model != nullptr ? model->outputs.find(index) : nullptr;
+}
+
+kiln_status kiln_model_run(const kiln_model* model, const DLTensor* inputs, size_t inputCount,
+                           DLManagedTensor** outputs, size_t outputCount) {
+  return statusOf([&] {
+    if (outputCount > 0) requireArgument(outputs, "outputs");
+    std::fill_n(outputs, outputCount, nullptr);
+    if (inputCount > 0) requireArgument(inputs, "inputs");
+    requireArgument(model, "model");
+    run(model->model, {inputs, inputCount}, {outputs, outputCount});
+  });
+}

@@ -1,0 +1,85 @@
+#include "runtime/cpu_count.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <fstream>
+#include <limits>
+#include <sstream>
+#include <vector>
+
+namespace kiln::runtime {
+namespace {
+
+constexpr int kUnlimited = std::numeric_limits<int>::max();
+
+std::vector<std::string> split(std::istream&& text, char separator) {
+  std::vector<std::string> pieces;
+  for (std::string piece; std::getline(text, piece, separator);) pieces.push_back(piece);
+  return pieces;
+}
+
+std::vector<std::string> readLines(const std::string& path) { return split(std::ifstream(path), '\n'); }
+
+bool listsCpu(const std::string& names) { return ("," + names + ",").find(",cpu,") != std::string::npos; }
+
+/// No quota is written "max" in v2 and -1 in v1.
+int quotaOfGroup(const std::string& folder) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
+    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return kUnlimited;
+  return static_cast<int>(std::min<int64_t>((quota - 1) / period + 1, kUnlimited));
+}
+
+/// `mountedGroup` is the group that appears at `mountPoint`: in a container, the container's own.
+int quotaAlongPath(const std::string& mountPoint, const std::string& mountedGroup, std::string group) {
+  if (mountedGroup != "/") group = group.starts_with(mountedGroup) ? group.substr(mountedGroup.size()) : "";
+  int quota = quotaOfGroup(mountPoint);
+  for (; group.size() > 1 && group.front() == '/'; group.resize(group.rfind('/'))) {
+    quota = std::min(quota, quotaOfGroup(mountPoint + group));
+  }
+  return quota;
+}
+
+/// Lines read "4:cpu,cpuacct:/path" in v1 and "0::/path" in v2.
+std::string ownGroup(const std::string& root, bool isV2) {
+  for (const std::string& line : readLines(root + "/proc/self/cgroup")) {
+    const size_t first = line.find(':');
+    const size_t second = line.find(':', first + 1);
+    if (second == std::string::npos) continue;
+    const std::string controllers = line.substr(first + 1, second - first - 1);
+    if (isV2 ? controllers.empty() : listsCpu(controllers)) return line.substr(second + 1);
+  }
+  return "/";
+}
+
+int affinityCount() {
+  std::array<cpu_set_t, 8> mask{};
+  if (sched_getaffinity(0, sizeof(mask), mask.data()) != 0) return 1;
+  return CPU_COUNT_S(sizeof(mask), mask.data());
+}
+
+}  // namespace
+
+std::optional<int> cgroupCpuQuota(const std::string& root) {
+  int quota = kUnlimited;
+  // Lines read "id parent device mounted-group mount-point options... - type source controllers".
+  for (const std::string& line : readLines(root + "/proc/self/mountinfo")) {
+    if (line.find(" - cgroup") == std::string::npos) continue;
+    const std::vector<std::string> fields = split(std::istringstream(line), ' ');
+    const bool isV2 = line.find(" - cgroup2 ") != std::string::npos;
+    if (fields.size() < 5 || !(isV2 || listsCpu(fields.back()))) continue;
+    quota = std::min(quota, quotaAlongPath(root + fields[4], fields[3], ownGroup(root, isV2)));
+  }
+  return quota == kUnlimited ? std::nullopt : std::optional(quota);
+}
+
+int availableCpus() { return std::min(affinityCount(), cgroupCpuQuota().value_or(kUnlimited)); }
+
+}  // namespace kiln::runtime

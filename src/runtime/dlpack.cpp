@@ -1,0 +1,71 @@
+#include "runtime/dlpack.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+
+namespace kiln::runtime {
+namespace {
+
+/// kDLBool, which headers before DLPack 0.8 lack.
+constexpr uint8_t kBoolCode = 6;
+
+uint8_t typeCode(DType dtype) {
+  if (dtype == DType::Bool) return kBoolCode;
+  if (dtype == DType::BF16) return kDLBfloat;
+  if (isFloat(dtype)) return kDLFloat;
+  return isSigned(dtype) ? kDLInt : kDLUInt;
+}
+
+DType fromDlpack(DLDataType type, std::string_view inputName) {
+  for (int number = 0; number <= static_cast<int>(DType::F64); ++number) {
+    const auto dtype = static_cast<DType>(number);
+    if (type.code == typeCode(dtype) && type.bits == 8 * byteSize(dtype) && type.lanes == 1) return dtype;
+  }
+  throw InputError("input {} has an unsupported dtype (DLPack code {}, {} bits, {} lanes)", quote(inputName),
+                   type.code, type.bits, type.lanes);
+}
+
+struct Exported {
+  Tensor tensor;
+  DLManagedTensor managed{};
+};
+
+}  // namespace
+
+DLDataType toDlpack(DType dtype) { return {typeCode(dtype), static_cast<uint8_t>(8 * byteSize(dtype)), 1}; }
+
+Tensor viewDlpack(const DLTensor& tensor, std::string_view inputName) {
+  if (tensor.device.device_type != kDLCPU && tensor.device.device_type != kDLCUDAHost) {
+    throw InputError("input {} is not in the CPU's memory", quote(inputName));
+  }
+  if (tensor.ndim < 0 || (tensor.ndim > 0 && tensor.shape == nullptr)) {
+    throw InputError("input {} has no shape", quote(inputName));
+  }
+  Tensor::Dims shape(tensor.shape, tensor.shape + tensor.ndim);
+  if (tensor.data == nullptr && std::ranges::count(shape, 0) == 0) {
+    throw InputError("input {} has no data", quote(inputName));
+  }
+  Tensor::Dims strides;
+  if (tensor.strides != nullptr) strides.assign(tensor.strides, tensor.strides + tensor.ndim);
+  const std::byte* data =
+      tensor.data == nullptr ? nullptr : static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+  return {fromDlpack(tensor.dtype, inputName), std::move(shape), data, nullptr, std::move(strides)};
+}
+
+OwnedDlpack toDlpack(Tensor tensor) {
+  auto* exported = new Exported{std::move(tensor)};
+  Tensor& kept = exported->tensor;
+  exported->managed.dl_tensor = {.data = kept.mutableData(),
+                                 .device = {kDLCPU, 0},
+                                 .ndim = static_cast<int>(kept.shape().size()),
+                                 .dtype = toDlpack(kept.dtype()),
+                                 .shape = const_cast<int64_t*>(kept.shape().data()),
+                                 .strides = const_cast<int64_t*>(kept.strides().data()),
+                                 .byte_offset = 0};
+  exported->managed.manager_ctx = exported;
+  exported->managed.deleter = [](DLManagedTensor* self) { delete static_cast<Exported*>(self->manager_ctx); };
+  return OwnedDlpack(&exported->managed);
+}
+
+}  // namespace kiln::runtime

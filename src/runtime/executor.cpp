@@ -1,0 +1,283 @@
+#include "runtime/executor.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "format/visit_action.h"
+#include "runtime/float_environment.h"
+#include "support/error.h"
+
+namespace kiln::runtime {
+namespace {
+
+using format::FixedBuffer;
+using format::SizeOp;
+
+/// Keeps one thread's prefetches out of the next one's scratch memory.
+constexpr int64_t kScratchAlignment = 4096;
+
+[[noreturn]] void sizeOverflow() {
+  throw InputError("a size computed from these inputs does not fit in 64 bits");
+}
+
+int64_t add(int64_t left, int64_t right) {
+  int64_t sum = 0;
+  if (__builtin_add_overflow(left, right, &sum)) sizeOverflow();
+  return sum;
+}
+
+int64_t multiply(int64_t left, int64_t right) {
+  int64_t product = 0;
+  if (__builtin_mul_overflow(left, right, &product)) sizeOverflow();
+  return product;
+}
+
+int64_t floorDivide(int64_t left, int64_t right) {
+  if (right == 0 || right == -1) return multiply(left, right);
+  return left / right - (left % right != 0 && (left < 0) != (right < 0) ? 1 : 0);
+}
+
+int64_t modulo(int64_t left, int64_t right) {
+  if (right == 0 || right == -1) return 0;
+  const int64_t remainder = left % right;
+  return remainder != 0 && (remainder < 0) != (right < 0) ? remainder + right : remainder;
+}
+
+int64_t compute(SizeOp op, int64_t left, int64_t right) {
+  switch (op) {
+    case SizeOp::Add: return add(left, right);
+    case SizeOp::Multiply: return multiply(left, right);
+    case SizeOp::FloorDivide: return floorDivide(left, right);
+    case SizeOp::Modulo: return modulo(left, right);
+    case SizeOp::Minimum: return std::min(left, right);
+    case SizeOp::Maximum: return std::max(left, right);
+    case SizeOp::Copy: break;
+  }
+  return left;
+}
+
+int64_t bytesOf(DType dtype, const Tensor::Dims& shape) {
+  if (std::ranges::count(shape, 0) > 0) return 0;
+  int64_t bytes = byteSize(dtype);
+  for (const int64_t size : shape) bytes = multiply(bytes, size);
+  return bytes;
+}
+
+/// Calls `visit(input, axis, dimension)` for each named dimension of each input.
+template <typename Visit>
+void forNamedDimensions(const format::ProgramT& program, const Visit& visit) {
+  for (size_t input = 0; input < program.inputs.size(); ++input) {
+    const auto& shape = program.inputs[input]->shape;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (!shape[axis]->name.empty()) visit(input, axis, *shape[axis]);
+    }
+  }
+}
+
+[[noreturn]] void dimensionsDisagree(const format::ProgramT& program, std::span<const Tensor> inputs,
+                                     const format::DimensionT& disputed) {
+  std::string uses;
+  forNamedDimensions(program, [&](size_t input, size_t axis, const format::DimensionT& dimension) {
+    if (dimension.size != disputed.size) return;
+    uses += fmt::format("{}{} on axis {} of {}", uses.empty() ? "" : ", ", inputs[input].shape()[axis], axis,
+                        quote(program.inputs[input]->name));
+  });
+  throw InputError("dimension {} must have one size, but it is {}", quote(disputed.name), uses);
+}
+
+}  // namespace
+
+Executor::Executor(const Environment& environment, const Routine& routine, int64_t arenaBytes)
+    : environment_(environment),
+      routine_(routine),
+      arena_(arenaBytes),
+      buffers_(std::max(environment.program->buffer_count, format::kFixedBufferCount)) {
+  buffers_[static_cast<size_t>(FixedBuffer::Weights)].data = const_cast<std::byte*>(environment.weights);
+  buffers_[static_cast<size_t>(FixedBuffer::Prepared)].data = environment.prepared;
+  buffers_[static_cast<size_t>(FixedBuffer::Arena)].data = arena_.data();
+  reserveScratch(routine.scratchBytes(environment.program->sizes));
+}
+
+void Executor::prepare() {
+  if (routine_.steps().empty()) return;
+  PoolLease pool(environment_.parallelism);
+  pool_ = &pool;
+  reset();
+  executeRoutine();
+}
+
+std::vector<Tensor> Executor::run(std::span<const Tensor> inputs, Profile* profile) {
+  const format::ProgramT& program = *environment_.program;
+  PoolLease pool(environment_.parallelism);
+  pool_ = &pool;
+  profile_ = profile;
+  reset();
+  bindDimensions(inputs);
+  for (size_t i = 0; i < inputs.size(); ++i) bindInput(program.inputs[i]->buffer, inputs[i]);
+
+  executeRoutine();
+
+  std::vector<Tensor> outputs;
+  outputs.reserve(program.outputs.size());
+  for (const auto& port : program.outputs) outputs.push_back(takeOutput(*port));
+  releaseBuffers();
+  return outputs;
+}
+
+void Executor::reset() {
+  sizes_ = environment_.program->sizes;
+  if (environment_.poison) arena_.poison();
+}
+
+void Executor::releaseBuffers() {
+  std::fill(buffers_.begin() + format::kFixedBufferCount, buffers_.end(), BufferRegister{});
+}
+
+void Executor::bindDimensions(std::span<const Tensor> inputs) {
+  const format::ProgramT& program = *environment_.program;
+  forNamedDimensions(program, [&](size_t input, size_t axis, const format::DimensionT& dimension) {
+    sizes_[dimension.size] = inputs[input].shape()[axis];
+  });
+  forNamedDimensions(program, [&](size_t input, size_t axis, const format::DimensionT& dimension) {
+    if (sizes_[dimension.size] != inputs[input].shape()[axis]) dimensionsDisagree(program, inputs, dimension);
+  });
+}
+
+void Executor::bindInput(uint32_t buffer, const Tensor& input) {
+  const int64_t bytes = bytesOf(input.dtype(), input.shape());
+  const bool aligned = reinterpret_cast<uintptr_t>(input.data()) % byteSize(input.dtype()) == 0;
+  // An empty tensor may have no address at all, so it gets a block too.
+  if (bytes > 0 && aligned && input.isRowMajor()) {
+    buffers_[buffer] = {const_cast<std::byte*>(input.data()), nullptr};
+  } else {
+    buffers_[buffer] = allocate(bytes);
+    input.copyTo(buffers_[buffer].data);
+  }
+}
+
+void Executor::executeRoutine() {
+  const DefaultFloatEnvironment floats;
+  const std::vector<Step>& steps = routine_.steps();
+  for (nextStep_ = 0; nextStep_ < steps.size();) {
+    std::visit([this](const auto& step) { execute(step); }, steps[nextStep_++]);
+  }
+}
+
+Tensor Executor::takeOutput(const format::PortT& port) {
+  const auto dtype = static_cast<DType>(port.dtype);
+  Tensor::Dims shape;
+  shape.reserve(port.shape.size());
+  for (const auto& dimension : port.shape) shape.push_back(extent(dimension->size));
+  BufferRegister& buffer = buffers_[port.buffer];
+  if (!buffer.block || buffer.room() < bytesOf(dtype, shape)) {
+    internalError(fmt::format("the program did not allocate output {}", quote(port.name)));
+  }
+  return {dtype, std::move(shape), buffer.data, std::move(buffer.block)};
+}
+
+void Executor::execute(const BoundLaunch& launch) {
+  bufferArguments_.clear();
+  sizeArguments_.clear();
+  for (const format::Address& address : launch.buffers) bufferArguments_.push_back(locate(address));
+  for (const uint32_t size : launch.sizes) sizeArguments_.push_back(sizes_[size]);
+  reserveScratch(sizes_[launch.scratchBytes]);
+  if (environment_.poison) scratch_->poison();
+
+  const Job job{launch.kernel,        bufferArguments_.data(), sizeArguments_.data(),
+                sizes_[launch.tasks], scratch_->data(),        scratchStride_};
+  const int32_t fault = profile_ != nullptr ? runAndRecord(job, *launch.source) : pool_->run(job);
+  if (fault == 0) return;
+  ensure(fault > 0 && fault <= std::ssize(launch.source->faults), "a kernel returned an unknown fault");
+  throw InputError(launch.source->faults[fault - 1]);
+}
+
+int32_t Executor::runAndRecord(const Job& job, const format::LaunchT& launch) {
+  const auto start = std::chrono::steady_clock::now();
+  const int32_t fault = pool_->run(job);
+  const auto duration = std::chrono::steady_clock::now() - start;
+  const format::KernelT& kernel = *environment_.program->kernels[launch.kernel];
+  profile_->push_back({nextStep_ - 1, kernel.symbol, kernel.description, launch.nodes, job.tasks,
+                       sizes_[launch.flops], sizes_[launch.bytes], start, duration});
+  return fault;
+}
+
+void Executor::execute(const format::ComputeSizeT& step) {
+  sizes_[step.result] = compute(step.op, sizes_[step.left], sizes_[step.right]);
+}
+
+void Executor::execute(const format::ReadSizeT& step) {
+  std::memcpy(&sizes_[step.result], locate(*step.source), sizeof(int64_t));
+}
+
+void Executor::execute(const format::RequireT& step) {
+  if (sizes_[step.value] >= 0) return;
+  std::string message;
+  for (size_t i = 0; i < std::max(step.message.size(), step.details.size()); ++i) {
+    if (i < step.message.size()) message += step.message[i];
+    if (i < step.details.size()) message += std::to_string(sizes_[step.details[i]]);
+  }
+  throw InputError(message);
+}
+
+void Executor::execute(const format::AllocateT& step) {
+  buffers_[step.buffer] = {};  // First, so that a loop can get the same block again.
+  buffers_[step.buffer] = allocate(extent(step.bytes));
+}
+
+void Executor::execute(const format::ShareT& step) {
+  buffers_[step.buffer] = {locate(*step.source), buffers_[step.source->buffer()].block};
+}
+
+void Executor::execute(const format::ReleaseT& step) { buffers_[step.buffer] = {}; }
+
+void Executor::execute(const format::CopyT& step) {
+  const int64_t bytes = extent(step.bytes);
+  if (bytes > 0) std::memmove(locate(*step.destination), locate(*step.source), bytes);
+}
+
+void Executor::execute(const format::AppendT& step) {
+  const int64_t position = extent(step.position);
+  const int64_t bytes = extent(step.bytes);
+  const int64_t end = add(position, bytes);
+  BufferRegister target = buffers_[step.buffer];
+  if (const int64_t room = target.room(); room < end) {
+    target = allocate(std::max(end, 2 * room));
+    if (room > 0) std::memcpy(target.data, buffers_[step.buffer].data, room);
+  }
+  if (bytes > 0) std::memmove(target.data + position, locate(*step.source), bytes);
+  buffers_[step.buffer] = std::move(target);
+}
+
+void Executor::execute(const format::JumpT& step) { nextStep_ = step.target; }
+
+void Executor::execute(const format::JumpUnlessPositiveT& step) {
+  if (sizes_[step.value] <= 0) nextStep_ = step.target;
+}
+
+std::byte* Executor::locate(const format::Address& address) const {
+  std::byte* base = buffers_[address.buffer()].data;
+  ensure(base != nullptr, "the program uses a buffer register that is not set");
+  return base + address.offset();
+}
+
+int64_t Executor::extent(uint32_t sizeRegister) const {
+  const int64_t size = sizes_[sizeRegister];
+  if (size < 0) throw InputError("these inputs give a tensor the negative size {}", size);
+  return size;
+}
+
+Executor::BufferRegister Executor::allocate(int64_t bytes) const {
+  std::shared_ptr<Memory> block = environment_.blocks->take(bytes);
+  if (environment_.poison) block->poison();
+  std::byte* data = block->data();
+  return {data, std::move(block)};
+}
+
+void Executor::reserveScratch(int64_t bytes) {
+  if (scratch_ && bytes <= scratchStride_) return;
+  const int64_t stride = roundUp(std::min(bytes, Memory::kMaxBytes), kScratchAlignment);
+  scratch_ = std::make_unique<Memory>(stride * environment_.parallelism.threads);
+  scratchStride_ = stride;
+}
+
+}  // namespace kiln::runtime

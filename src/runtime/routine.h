@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "format/kernel_abi.h"
+#include "format/program_generated.h"
+
+namespace kiln::runtime {
+
+/// A launch whose kernel has been looked up.
+struct BoundLaunch {
+  format::KernelFunction kernel;
+  std::span<const format::Address> buffers;
+  std::span<const uint32_t> sizes;
+  uint32_t tasks;
+  uint32_t scratchBytes;
+  /// For faults and profiles.
+  const format::LaunchT* source;
+};
+
+using Step = std::variant<BoundLaunch, format::ComputeSizeT, format::ReadSizeT, format::RequireT,
+                          format::AllocateT, format::ShareT, format::ReleaseT, format::CopyT, format::AppendT,
+                          format::JumpT, format::JumpUnlessPositiveT>;
+
+/// A list of instructions, laid out in the order that a run reads it: streaming the weights evicts it from
+/// every cache between runs, and only consecutive reads are prefetched.
+class Routine {
+ public:
+  Routine(const std::vector<std::unique_ptr<format::InstructionT>>& instructions,
+          std::span<const format::KernelFunction> kernels);
+  Routine(const Routine&) = delete;
+  Routine& operator=(const Routine&) = delete;
+
+  const std::vector<Step>& steps() const { return steps_; }
+  size_t allocationCount() const;
+  /// The most scratch memory that a launch needs when the size registers hold `sizes`.
+  int64_t scratchBytes(std::span<const int64_t> sizes) const;
+
+ private:
+  std::vector<Step> steps_;
+  std::vector<format::Address> addresses_;
+  std::vector<uint32_t> sizeRegisters_;
+};
+
+}  // namespace kiln::runtime
