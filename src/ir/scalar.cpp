@@ -38,6 +38,11 @@ void checkOperands(Arithmetic op, DType first, DType second) {
   if (!accepts(op, first)) throw ModelError("cannot apply {} to {}", nameOf(op), shortName(first));
 }
 
+bool isExactAsDouble(const Scalar& integer) {
+  constexpr int64_t kLimit = int64_t{1} << 53;
+  return integer->integer <= kLimit && integer->integer >= (isSigned(integer.dtype()) ? -kLimit : 0);
+}
+
 }  // namespace
 
 Scalar::Scalar(ScalarNode node) : node_(std::make_shared<const ScalarNode>(std::move(node))) {}
@@ -81,6 +86,9 @@ Scalar apply(Arithmetic op, std::vector<Scalar> operands) {
 Scalar cast(DType dtype, const Scalar& value) {
   if (value.dtype() == dtype) return value;
   if (value->kind == Kind::Constant && isFloat(value.dtype())) return constant(dtype, value->real);
+  if (value->kind == Kind::Constant && (!isFloat(dtype) || isExactAsDouble(value))) {
+    return integerConstant(dtype, value->integer);
+  }
   return Scalar({.kind = Kind::Cast, .dtype = dtype, .operands = {value}});
 }
 

@@ -17,4 +17,12 @@ void requireBroadcastsTo(ir::Call& call, const ir::Shape& from, const ir::Shape&
 /// The element of `value` that goes with position `axes` of a shape that it broadcasts to.
 ir::Scalar loadBroadcast(const ir::Value& value, std::span<const sym::Expr> axes);
 
+/// Indices over the shape that an operator's inputs broadcast to, and each input's element there.
+struct BroadcastOperands {
+  sym::Exprs axes;
+  std::vector<ir::Scalar> operands;
+};
+/// Throws ModelError unless there are `count` inputs.
+BroadcastOperands broadcastOperands(ir::Call& call, size_t count);
+
 }  // namespace kiln::ops

@@ -24,6 +24,20 @@ struct Window {
   }
 };
 
+/// The indices of a window that moves over an operator's first input. Each list covers the spatial axes.
+struct Sweep {
+  sym::Exprs outputs;
+  sym::Exprs taps;
+  /// What is read, and the conditions for it to be inside the input.
+  sym::Exprs positions;
+  sym::Exprs inside;
+};
+/// Requires the window to fit at least once. For `ceilMode`, see Pooling.
+Sweep sweep(ir::Call& call, const Window& window, std::span<const sym::Expr> kernel, bool ceilMode = false);
+
+/// [batch, channel, spatial...]
+sym::Exprs prepend(const sym::Expr& batch, const sym::Expr& channel, sym::Exprs spatial);
+
 /// Conditions for ir::when that hold where every index is inside its size.
 sym::Exprs inBounds(std::span<const sym::Expr> indices, std::span<const sym::Expr> shape);
 

@@ -1,0 +1,49 @@
+#include "ops/matmul.h"
+
+#include "ops/broadcast.h"
+#include "ops/elementwise.h"
+#include "ops/operands.h"
+
+namespace kiln::ops {
+
+using namespace ir;
+using sym::Expr;
+using sym::Exprs;
+
+namespace {
+
+Shape batchOf(const Shape& shape) { return {shape.begin(), shape.end() - (shape.size() > 1 ? 2 : 1)}; }
+
+Compute defineMatMul(Call& call) {
+  const Value& a = call[0];
+  const Value& b = call[1];
+  checkSameDType(a, b);
+  checkLeastRank(a, 1, "operands");
+  checkLeastRank(b, 1, "operands");
+  const Shape& left = a->type.shape;
+  const Shape& right = b->type.shape;
+  const std::string mismatch = fmt::format("cannot multiply {} by {}: {{}} columns against {{}} rows",
+                                           a->type.toString(), b->type.toString());
+  const Expr k = sym::index("k", unifySizes(call, left.back(), right[batchOf(right).size()], mismatch));
+
+  Exprs axes = makeAxes(broadcastShapes(call, batchOf(left), batchOf(right)));
+  Exprs leftIndices = axes;
+  Exprs rightIndices = axes;
+  if (left.size() > 1) leftIndices.push_back(axes.emplace_back(sym::index("row", left[left.size() - 2])));
+  leftIndices.push_back(k);
+  rightIndices.push_back(k);
+  if (right.size() > 1) rightIndices.push_back(axes.emplace_back(sym::index("column", right.back())));
+
+  const DType working = workingType(a->type.dtype);
+  const Scalar product =
+      ir::cast(working, loadBroadcast(a, leftIndices)) * ir::cast(working, loadBroadcast(b, rightIndices));
+  return {axes, ir::cast(a->type.dtype, ir::reduce(Arithmetic::Add, {k}, product))};
+}
+
+}  // namespace
+
+const Op kMatMul{"matmul", defineMatMul};
+
+Value matmul(Builder& builder, const Value& a, const Value& b) { return builder.add(kMatMul, {a, b}); }
+
+}  // namespace kiln::ops
