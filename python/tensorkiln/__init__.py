@@ -1,0 +1,28 @@
+"""TensorKiln compiles a neural network into one native library, and runs it.
+
+>>> import tensorkiln as kiln
+>>> kiln.compile("model.onnx").save("model.so")
+>>> y = kiln.load("model.so")(x)
+"""
+
+from . import _runtime
+from ._errors import ArtifactError, DeviceError, Error, InputError, InternalError, ModelError
+from ._model import Model, load
+from ._module import Module, compile, from_onnx, interpret
+
+__version__ = _runtime.version
+
+__all__ = [
+    "ArtifactError",
+    "DeviceError",
+    "Error",
+    "InputError",
+    "InternalError",
+    "Model",
+    "ModelError",
+    "Module",
+    "compile",
+    "from_onnx",
+    "interpret",
+    "load",
+]

@@ -1,0 +1,21 @@
+"""Checks of plain arguments, so that a wrong one is an InputError that names it."""
+
+import os
+from numbers import Integral
+
+from ._errors import InputError
+
+Path = str | os.PathLike[str]
+
+
+def encode_path(path: Path) -> bytes:
+    try:
+        return os.fsencode(path)
+    except (TypeError, UnicodeError) as error:
+        raise InputError(f"not a path: {error}") from None
+
+
+def integer(value: object, what: str, lowest: int, highest: int) -> int:
+    if isinstance(value, Integral) and not isinstance(value, bool) and lowest <= int(value) <= highest:
+        return int(value)
+    raise InputError(f"{what} must be an integer from {lowest} to {highest}, not {value!r}")

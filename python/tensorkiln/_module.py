@@ -1,0 +1,108 @@
+"""What needs the compiler. Its extension module holds LLVM, so it is imported only on first use."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from ._arguments import Path, encode_path, integer
+from ._arrays import Array, convert_inputs, convert_outputs
+from ._errors import InputError, ModelError
+from ._model import Model
+
+if TYPE_CHECKING:
+    from . import _compiler
+
+
+class _ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+Source = Path | bytes | bytearray | memoryview | _ModelProto
+Shapes = Mapping[str, Sequence[int | str]]
+
+
+class Module:
+    """A model as an immutable, typed graph, from `from_onnx`. `str` gives its text form."""
+
+    __module__ = "tensorkiln"
+
+    def __init__(self, _graph: _compiler.Module, /) -> None:
+        from . import _compiler
+
+        if not isinstance(_graph, _compiler.Module):
+            raise InputError("a Module comes from tensorkiln.from_onnx")
+        self._graph = _graph
+
+    def __str__(self) -> str:
+        return self._graph.text()
+
+
+def from_onnx(model: Source, *, shapes: Shapes | None = None) -> Module:
+    """Imports an ONNX model from a path, its bytes or an `onnx.ModelProto`.
+
+    `shapes` replaces the shapes of inputs. Each dimension is a size, or a name for one that varies between
+    runs. Constants that are rewritten to follow a changed batch size are reported to the logger "tensorkiln".
+    """
+    from . import _compiler
+
+    checked = _check_shapes({} if shapes is None else shapes)
+    if isinstance(model, str | os.PathLike):
+        graph, notes = _compiler.import_file(encode_path(model), checked)
+    else:
+        graph, notes = _compiler.import_bytes(_serialize(model), checked)
+    for note in notes:
+        logging.getLogger("tensorkiln").warning("%s", note)
+    return Module(graph)
+
+
+def compile(
+    model: Module | Source, *, target: str = "cpu", opt_level: int = 3, shapes: Shapes | None = None
+) -> Model:
+    """Compiles a module, or anything that `from_onnx` takes, with its `shapes`.
+
+    `target` is "cpu" for this machine, or "cpu:x86-64-v3", "cpu:aarch64" or "cpu:<LLVM CPU name>".
+    `opt_level` runs from 0, which keeps the graph as imported, to 4.
+    """
+    level = integer(opt_level, "opt_level", 0, 4)
+    if not isinstance(model, Module):
+        model = from_onnx(model, shapes=shapes)
+    elif shapes is not None:
+        raise InputError("a Module already has its shapes; give `shapes` to from_onnx")
+    if not isinstance(target, str):
+        raise InputError(f'target must be a string such as "cpu", not {target!r}')
+    return Model(model._graph.compile(target, level))
+
+
+def interpret(module: Module, inputs: Mapping[str, object]) -> list[Array]:
+    """Runs a module on the reference evaluator, which is slow and generates no code. See `Model.run`."""
+    if not isinstance(module, Module):
+        raise InputError(f"interpret takes a Module, from tensorkiln.from_onnx, not {type(module).__name__}")
+    return convert_outputs(module._graph.evaluate(convert_inputs(inputs, module._graph.input_dtypes())))
+
+
+def _serialize(model: object) -> bytes:
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model)
+    if not hasattr(model, "SerializeToString"):
+        raise InputError(f"a model must be a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
+    try:
+        return bytes(model.SerializeToString())
+    except Exception as error:
+        hint = "save a model of 2 GB or more with external data, and give its path"
+        raise ModelError(f"cannot serialize the model: {error}\n  hint: {hint}") from error
+
+
+def _check_shapes(shapes: object) -> dict[str, list[int | str]]:
+    if not isinstance(shapes, Mapping):
+        raise InputError(f'shapes must be a dictionary such as {{"input": (1, 3, 224, 224)}}, not {shapes!r}')
+    return {name: _check_shape(name, shape) for name, shape in shapes.items()}
+
+
+def _check_shape(name: str, shape: object) -> list[int | str]:
+    if isinstance(shape, str | bytes) or not isinstance(shape, Iterable):
+        raise InputError(f'the shape of "{name}" must be a sequence of sizes and names, not {shape!r}')
+    what = f'a dimension of "{name}" that is not a name'
+    return [size if isinstance(size, str) and size else integer(size, what, 0, 2**63 - 1) for size in shape]

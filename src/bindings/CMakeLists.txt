@@ -1,0 +1,45 @@
+# The Python package, importable from <build>/python. _runtime needs only the runtime library, so running a
+# model never loads LLVM.
+
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+if(Python_FOUND)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  find_package(nanobind CONFIG QUIET)
+endif()
+if(NOT nanobind_FOUND)
+  message(WARNING "Skipping the Python package. Set Python_EXECUTABLE to a Python that has nanobind.")
+  return()
+endif()
+
+set(package ${PROJECT_BINARY_DIR}/python/tensorkiln)
+file(MAKE_DIRECTORY ${package} ${PROJECT_BINARY_DIR}/layers/bindings)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/layers/bindings/bindings SYMBOLIC)
+file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/tensorkiln/*.*)
+foreach(file ${files})
+  cmake_path(GET file FILENAME name)
+  file(CREATE_LINK ${file} ${package}/${name} SYMBOLIC)
+endforeach()
+
+# kiln_extension(<name> <libraries>...): the module _<name>, from <name>_module.cpp.
+function(kiln_extension name)
+  nanobind_add_module(_${name} NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN tensorkiln ${name}_module.cpp convert.cpp)
+  target_include_directories(_${name} PRIVATE ${PROJECT_BINARY_DIR}/layers/bindings)
+  target_link_libraries(_${name} PRIVATE ${ARGN})
+  set_target_properties(_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+endfunction()
+
+kiln_extension(runtime kiln_runtime)
+if(TARGET kiln_compiler)
+  kiln_extension(compiler kiln_compiler kiln_runtime)
+  # The include paths of the layers that it calls, without their objects.
+  target_include_directories(_compiler PRIVATE
+    $<TARGET_PROPERTY:kiln_cli_layer,INTERFACE_INCLUDE_DIRECTORIES>)
+endif()
+
+# A wheel keeps the libraries and the command beside the modules.
+if(SKBUILD)
+  set(shipped _runtime _compiler kiln_runtime kiln_compiler kiln)
+  set_target_properties(${shipped} PROPERTIES INSTALL_RPATH $ORIGIN)
+  install(TARGETS ${shipped} DESTINATION tensorkiln)
+endif()

@@ -1,0 +1,82 @@
+// tensorkiln._compiler. Its types are described in _compiler.pyi.
+
+#include "bindings/convert.h"
+#include "driver/compile.h"
+#include "eval/evaluate.h"
+#include "format/artifact.h"
+#include "frontend/onnx_import.h"
+#include "ir/printer.h"
+
+namespace kiln::bindings {
+namespace {
+
+/// Calls an importer with the options for `shapes`, and returns (module, notes).
+template <typename Importer>
+nb::tuple importWith(const nb::dict& shapes, const Importer& importer) {
+  std::vector<std::string> notes;
+  frontend::ImportOptions options;
+  options.report = [&](const std::string& note) { notes.push_back(note); };
+  for (const auto& [name, dimensions] : shapes) {
+    auto& shape = options.shapes[textFromPython(name)];
+    for (const nb::handle dimension : dimensions) {
+      if (nb::isinstance<nb::str>(dimension)) {
+        shape.emplace_back(textFromPython(dimension));
+      } else {
+        shape.emplace_back(nb::cast<int64_t>(dimension));
+      }
+    }
+  }
+  ir::Module module = withoutGil([&] { return importer(options); });
+  nb::list texts;
+  for (const std::string& note : notes) texts.append(toPython(note));
+  return nb::make_tuple(std::move(module), texts);
+}
+
+nb::tuple importFile(const nb::bytes& encodedPath, const nb::dict& shapes) {
+  const std::string path(encodedPath.c_str(), encodedPath.size());
+  return importWith(shapes, [&](const auto& options) { return frontend::importOnnxFile(path, options); });
+}
+
+nb::tuple importBytes(const nb::bytes& model, const nb::dict& shapes) {
+  const std::span bytes(static_cast<const std::byte*>(model.data()), model.size());
+  const std::shared_ptr<const void> owner(model.inc_ref().ptr(), [](PyObject* object) {
+    const nb::gil_scoped_acquire gil;
+    Py_DECREF(object);
+  });
+  return importWith(shapes,
+                    [&](const auto& options) { return frontend::importOnnxBytes(bytes, owner, options); });
+}
+
+nb::dict inputDtypes(const ir::Module& module) {
+  nb::dict dtypes;
+  for (const ir::Value& input : module.inputs())
+    dtypes[toPython(input->name)] = toPython(longName(input->type.dtype));
+  return dtypes;
+}
+
+nb::list evaluate(const ir::Module& module, const nb::dict& arrays) {
+  const std::map<std::string, Tensor> inputs = tensorsFromPython(arrays);
+  return toPython(withoutGil([&] { return eval::evaluate(module, inputs); }));
+}
+
+format::Artifact compile(const ir::Module& module, nb::handle target, int optLevel) {
+  driver::Options options;
+  options.target = textFromPython(target);
+  options.optLevel = optLevel;
+  return withoutGil([&] { return driver::compile(module, options); });
+}
+
+}  // namespace
+}  // namespace kiln::bindings
+
+NB_MODULE(_compiler, module) {
+  using namespace kiln::bindings;
+  nb::module_::import_("tensorkiln._runtime");
+  nb::class_<kiln::ir::Module>(module, "Module")
+      .def("text", [](const kiln::ir::Module& self) { return toPython(kiln::ir::print(self)); })
+      .def("input_dtypes", inputDtypes)
+      .def("evaluate", evaluate)
+      .def("compile", compile);
+  module.def("import_file", importFile);
+  module.def("import_bytes", importBytes);
+}

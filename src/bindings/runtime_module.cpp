@@ -1,0 +1,98 @@
+// tensorkiln._runtime. Its types are described in _runtime.pyi.
+
+#include "bindings/convert.h"
+#include "format/artifact.h"
+#include "format/file_errors.h"
+#include "kiln/runtime.h"
+#include "runtime/model.h"
+#include "support/atomic_file.h"
+#include "support/error.h"
+
+namespace kiln::bindings {
+namespace {
+
+using format::Artifact;
+using runtime::Model;
+
+void raise(const char* className, std::string_view message) {
+  PyErr_SetObject(nb::module_::import_("tensorkiln._errors").attr(className).ptr(), toPython(message).ptr());
+}
+
+/// It serves tensorkiln._compiler too, which shares this module's nanobind domain.
+void translateError(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const ModelError& error) {
+    raise("ModelError", error.what());
+  } catch (const InputError& error) {
+    raise("InputError", error.what());
+  } catch (const ArtifactError& error) {
+    raise("ArtifactError", error.what());
+  } catch (const DeviceError& error) {
+    raise("DeviceError", error.what());
+  } catch (const std::bad_alloc&) {
+    raise("DeviceError", "out of memory");
+  } catch (const std::exception& error) {
+    raise("InternalError", error.what());
+  }
+}
+
+nb::list describe(const std::vector<runtime::Port>& ports) {
+  nb::list list;
+  for (const runtime::Port& port : ports) {
+    nb::list shape;
+    for (size_t axis = 0; axis < port.shape.size(); ++axis) {
+      const bool isFixed = port.shape[axis] != runtime::kVariableSize;
+      shape.append(isFixed ? nb::cast(port.shape[axis]) : nb::object(toPython(port.dimensionNames[axis])));
+    }
+    list.append(nb::make_tuple(toPython(port.name), nb::tuple(shape), toPython(longName(port.dtype))));
+  }
+  return list;
+}
+
+Artifact artifactFromBytes(const nb::bytes& bytes) {
+  return format::withArtifactErrors([&] {
+    AtomicFile file("");
+    file.append(std::string_view(bytes.c_str(), bytes.size()));
+    return Artifact(MappedFile::map(file.descriptor(), ""), "");
+  });
+}
+
+void bindArtifact(nb::module_& module) {
+  nb::class_<Artifact>(module, "Artifact")
+      .def_static("open", [](const nb::bytes& path) { return Artifact::open({path.c_str(), path.size()}); })
+      .def_static("from_bytes", artifactFromBytes)
+      .def("to_bytes",
+           [](const Artifact& self) { return nb::bytes(self.bytes().data(), self.bytes().size()); })
+      .def("save",
+           [](const Artifact& self, const nb::bytes& encoded) {
+             const std::string path(encoded.c_str(), encoded.size());
+             withoutGil([&] { self.save(path); });
+           })
+      .def("inputs", [](const Artifact& self) { return describe(runtime::Signature(self.program()).inputs); })
+      .def("outputs",
+           [](const Artifact& self) { return describe(runtime::Signature(self.program()).outputs); });
+}
+
+void bindModel(nb::module_& module) {
+  nb::class_<Model>(module, "Model")
+      .def("__init__", [](Model* self, const Artifact& artifact,
+                          int threads) { withoutGil([&] { new (self) Model(artifact, {threads}); }); })
+      .def("run", [](const Model& self, const nb::dict& arrays) {
+        const std::map<std::string, Tensor> inputs = tensorsFromPython(arrays);
+        return toPython(withoutGil([&] { return self.run(inputs); }));
+      });
+}
+
+}  // namespace
+}  // namespace kiln::bindings
+
+NB_MODULE(_runtime, module) {
+  using namespace kiln::bindings;
+  // A model that a daemon thread or a global still holds at exit is no fault worth a warning.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translateError);
+  module.attr("version") = kiln_version();
+  bindArtifact(module);
+  bindModel(module);
+}

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "support/error.h"
+
+// The subcommands. Each prints its report to standard output, and throws when it fails.
+
+namespace kiln::cli {
+
+/// The command line is wrong in a way that shows without reading any file.
+class UsageError : public Error {
+  using Error::Error;
+};
+
+struct CompileArguments {
+  std::string model;
+  std::string output;
+  std::string target = "cpu";
+  std::vector<std::string> shapes;
+  int optLevel = 3;
+  std::string dumpDirectory;
+  bool json = false;
+};
+
+/// What every command that runs an artifact takes.
+struct ExecutionArguments {
+  std::string artifact;
+  std::vector<std::string> inputs;
+  std::vector<std::string> shapes;
+  uint32_t seed = 0;
+  int threads = 0;
+  bool json = false;
+};
+
+struct RunArguments : ExecutionArguments {
+  std::string output;
+};
+
+struct BenchArguments : ExecutionArguments {
+  /// 0 means as many as fit in about two seconds.
+  int runs = 0;
+  bool profile = false;
+  std::string trace;
+};
+
+struct VerifyArguments : ExecutionArguments {
+  std::string model;
+  std::optional<double> tolerance;
+};
+
+struct InspectArguments {
+  std::string artifact;
+  bool json = false;
+};
+
+void compile(const CompileArguments& arguments);
+void run(const RunArguments& arguments);
+void bench(const BenchArguments& arguments);
+void verify(const VerifyArguments& arguments);
+void inspect(const InspectArguments& arguments);
+
+}  // namespace kiln::cli

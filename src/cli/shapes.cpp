@@ -1,0 +1,60 @@
+#include "cli/shapes.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "cli/commands.h"
+#include "cli/text.h"
+
+namespace kiln::cli {
+namespace {
+
+bool isName(std::string_view text) {
+  const auto isLetter = [](unsigned char c) { return std::isalpha(c) != 0 || c == '_' || c >= 0x80; };
+  return !text.empty() && isLetter(text.front());
+}
+
+/// Names can hold an x, so it separates numbers only.
+char separatorOf(std::string_view list) {
+  for (const char times : {'x', 'X'}) {
+    const auto items = splitList(list, times);
+    if (items.size() > 1 && std::ranges::all_of(items, [](auto item) { return parseSize(item).has_value(); }))
+      return times;
+  }
+  return ',';
+}
+
+Shapes::mapped_type parseDimensions(std::string_view list, const std::string& argument) {
+  if ((list.starts_with('[') && list.ends_with(']')) || (list.starts_with('(') && list.ends_with(')'))) {
+    list = list.substr(1, list.size() - 2);
+  }
+  Shapes::mapped_type dimensions;
+  for (const std::string_view item : splitList(list, separatorOf(list))) {
+    if (const std::optional<int64_t> size = parseSize(item)) {
+      dimensions.emplace_back(*size);
+    } else if (isName(item)) {
+      dimensions.emplace_back(std::string(item));
+    } else {
+      throw UsageError("--shape {}: {} is neither a size nor a name", quote(argument), quote(item));
+    }
+  }
+  return dimensions;
+}
+
+}  // namespace
+
+Shapes parseShapes(const std::vector<std::string>& arguments) {
+  Shapes shapes;
+  for (const std::string& argument : arguments) {
+    const size_t equals = argument.rfind('=');
+    if (equals == std::string::npos) {
+      throw UsageError("--shape {} names no input; write it as in input=1,3,224,224", quote(argument));
+    }
+    const std::string name = argument.substr(0, equals);
+    if (shapes.contains(name)) throw UsageError("--shape is given twice for {}", quote(name));
+    shapes[name] = parseDimensions(trim(std::string_view(argument).substr(equals + 1)), argument);
+  }
+  return shapes;
+}
+
+}  // namespace kiln::cli
