@@ -1,5 +1,6 @@
 """Turns what callers pass into tensors that the extension modules read, and their results into arrays."""
 
+import importlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,13 +15,12 @@ Tagged = tuple[Any, bool]
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name != "bfloat16":
-        return np.dtype(name)
-    try:
-        import ml_dtypes
-    except ImportError:
-        raise DeviceError("NumPy needs the package ml_dtypes for bfloat16: pip install ml_dtypes") from None
-    return np.dtype(ml_dtypes.bfloat16)
+    if name == "bfloat16":
+        try:
+            importlib.import_module("ml_dtypes")  # This teaches NumPy the name.
+        except ImportError:
+            raise DeviceError("NumPy needs ml_dtypes for bfloat16: pip install ml_dtypes") from None
+    return np.dtype(name)
 
 
 def convert_inputs(inputs: Mapping[str, object], dtypes: Mapping[str, str]) -> dict[str, Tagged]:

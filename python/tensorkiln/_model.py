@@ -50,7 +50,7 @@ class Model:
         return convert_outputs(self._load().run(convert_inputs(inputs, self._input_dtypes)))
 
     def __call__(self, *inputs: object) -> Any:
-        """Runs the model on arrays in the order of `inputs`. A single output comes back bare, not in a list."""
+        """Runs the model on arrays in the order of `inputs`. A single output comes back bare."""
         names = list(self._input_dtypes)
         if len(inputs) != len(names):
             raise InputError(f"the model takes the inputs {names}, but got {len(inputs)}")

@@ -1,8 +1,8 @@
 #include <functional>
 
 #include "../testing.h"
+#include "assembler.h"
 #include "format/artifact_writer.h"
-#include "program_builder.h"
 
 namespace kiln::test {
 namespace {
@@ -16,9 +16,9 @@ std::string textOf(std::span<const std::byte> bytes) {
 constexpr std::string_view kCode = "\177ELF and so on";
 
 Artifact writeSample(const std::string& path, std::string_view lastWeights = "cd") {
-  ProgramBuilder builder;
-  builder.input("x", DType::F32, {{builder.size(3)}});
-  ArtifactWriter writer(builder.program, bytesOf(kCode), path);
+  Assembler assembler;
+  assembler.input("x", DType::F32, {{assembler.size(3)}});
+  ArtifactWriter writer(assembler.program, bytesOf(kCode), path);
   writer.writeWeights(0, bytesOf("ab"));
   writer.writeWeights(100'000, bytesOf(lastWeights));
   return writer.finish();
@@ -53,7 +53,7 @@ TEST(Artifact, SurvivesBeingSavedOver) {
 
 TEST(ArtifactWriter, LeavesNothingUnlessFinished) {
   const TemporaryFolder folder;
-  ArtifactWriter(ProgramBuilder().program, {}, folder / "model.so").writeWeights(0, bytesOf("ab"));
+  ArtifactWriter(Assembler().program, {}, folder / "model.so").writeWeights(0, bytesOf("ab"));
   EXPECT_THAT([&] { ArtifactWriter({}, {}, folder / "model.so").finish(); },
               fails<ArtifactError>("no target"));
   EXPECT_EQ(folder.entryCount(), 0);
@@ -101,26 +101,25 @@ TEST(Artifact, SaysWhatAWrongFileIs) {
 }
 
 TEST(Artifact, RefusesAnInvalidProgram) {
-  using Builder = ProgramBuilder;
-  const std::vector<std::pair<std::function<void(Builder&)>, std::string>> cases{
-      {[](Builder& b) { b.compute(SizeOp::Add, 0, 9); },
+  const std::vector<std::pair<std::function<void(Assembler&)>, std::string>> cases{
+      {[](Assembler& b) { b.compute(SizeOp::Add, 0, 9); },
        "main instruction 0: size register 9 is out of range"},
-      {[](Builder& b) { b.compute(static_cast<SizeOp>(99), 0, 0); }, "operation is unknown"},
-      {[](Builder& b) { b.readSize({9, 0}); }, "buffer register 9 is out of range"},
-      {[](Builder& b) { b.readSize({kWeights, 1}); }, "offset 1 is out of range"},
-      {[](Builder& b) { b.emit(ReadSizeT{}); }, "an address is missing"},
-      {[](Builder& b) { b.emit(AllocateT{{}, kArena, 0}); }, "fixed buffer register is reassigned"},
-      {[](Builder& b) { b.emit(JumpT{{}, 2}); }, "jump target 2 is out of range"},
-      {[](Builder& b) { b.launch("k", {}, {}, 0).kernel = 1; }, "kernel 1 is out of range"},
-      {[](Builder& b) { b.launch("k", {}, {7}, 0); }, "size register 7 is out of range"},
-      {[](Builder& b) { b.code->push_back(std::make_unique<InstructionT>()); }, "it has no action"},
-      {[](Builder& b) { b.input("x", static_cast<DType>(99), {}); }, "input 0: dtype 99 is out of range"},
-      {[](Builder& b) { b.input("x", DType::F32, {{b.size(-1)}}); }, "a dimension is negative"},
-      {[](Builder& b) { b.output("y", DType::F32, {}, 9); }, "output 0: buffer register 9"}};
+      {[](Assembler& b) { b.compute(static_cast<SizeOp>(99), 0, 0); }, "operation is unknown"},
+      {[](Assembler& b) { b.readSize({9, 0}); }, "buffer register 9 is out of range"},
+      {[](Assembler& b) { b.readSize({kWeights, 1}); }, "offset 1 is out of range"},
+      {[](Assembler& b) { b.emit(ReadSizeT{}); }, "an address is missing"},
+      {[](Assembler& b) { b.emit(AllocateT{{}, kArena, 0}); }, "fixed buffer register is reassigned"},
+      {[](Assembler& b) { b.emit(JumpT{{}, 2}); }, "jump target 2 is out of range"},
+      {[](Assembler& b) { b.launch("k", {}, {}, 0).kernel = 1; }, "kernel 1 is out of range"},
+      {[](Assembler& b) { b.launch("k", {}, {7}, 0); }, "size register 7 is out of range"},
+      {[](Assembler& b) { b.code->push_back(std::make_unique<InstructionT>()); }, "it has no action"},
+      {[](Assembler& b) { b.input("x", static_cast<DType>(99), {}); }, "input 0: dtype 99 is out of range"},
+      {[](Assembler& b) { b.input("x", DType::F32, {{b.size(-1)}}); }, "a dimension is negative"},
+      {[](Assembler& b) { b.output("y", DType::F32, {}, 9); }, "output 0: buffer register 9"}};
   for (const auto& [build, message] : cases) {
-    Builder builder;
-    build(builder);
-    EXPECT_THAT([&] { ArtifactWriter(builder.program, {}, "").finish(); }, fails<ArtifactError>(message));
+    Assembler assembler;
+    build(assembler);
+    EXPECT_THAT([&] { ArtifactWriter(assembler.program, {}, "").finish(); }, fails<ArtifactError>(message));
   }
 }
 

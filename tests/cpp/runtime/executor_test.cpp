@@ -13,17 +13,17 @@ Values firstOutput(const Model& model, const std::vector<Tensor>& inputs = {}) {
 }
 
 /// Makes the values of some size registers the program's output.
-void outputSizes(ProgramBuilder& builder, const std::vector<uint32_t>& registers) {
-  const uint32_t count = builder.size(std::ssize(registers));
-  const uint32_t result = builder.allocate(builder.size(8 * std::ssize(registers)));
-  builder.launch("storeSizes", {{result, 0}}, registers, count);
-  builder.output("sizes", DType::I64, {{count}}, result);
+void outputSizes(Assembler& assembler, const std::vector<uint32_t>& registers) {
+  const uint32_t count = assembler.size(std::ssize(registers));
+  const uint32_t result = assembler.allocate(assembler.size(8 * std::ssize(registers)));
+  assembler.launch("storeSizes", {{result, 0}}, registers, count);
+  assembler.output("sizes", DType::I64, {{count}}, result);
 }
 
 int64_t computed(SizeOp op, int64_t left, int64_t right) {
-  ProgramBuilder builder;
-  outputSizes(builder, {builder.compute(op, builder.size(left), builder.size(right))});
-  return firstOutput(Model(link(builder))).at(0);
+  Assembler assembler;
+  outputSizes(assembler, {assembler.compute(op, assembler.size(left), assembler.size(right))});
+  return firstOutput(Model(link(assembler))).at(0);
 }
 
 TEST(Executor, ComputesSizesAsPythonDoes) {
@@ -49,43 +49,43 @@ TEST(Executor, ReportsOverflow) {
 }
 
 TEST(Executor, ReadsWeightsPreparedMemoryAndTheArena) {
-  ProgramBuilder builder;
-  builder.program.prepared_bytes = 16;
-  builder.program.arena_bytes = 4 << 20;
-  const uint32_t two = builder.size(2);
-  const uint32_t eight = builder.size(8);
-  const uint32_t x = builder.input("x", DType::I64, {{two}});
-  builder.code = &builder.program.prepare;
-  builder.launch("add", {{kPrepared, 0}, {kWeights, 0}, {kWeights, 16}}, {}, two).scratch_bytes = eight;
-  builder.code = &builder.program.main;
+  Assembler assembler;
+  assembler.program.prepared_bytes = 16;
+  assembler.program.arena_bytes = 4 << 20;
+  const uint32_t two = assembler.size(2);
+  const uint32_t eight = assembler.size(8);
+  const uint32_t x = assembler.input("x", DType::I64, {{two}});
+  assembler.code = &assembler.program.prepare;
+  assembler.launch("add", {{kPrepared, 0}, {kWeights, 0}, {kWeights, 16}}, {}, two).scratch_bytes = eight;
+  assembler.code = &assembler.program.main;
   const Address temporary(kArena, (4 << 20) - 16);
-  builder.launch("add", {temporary, {kPrepared, 0}, {x, 0}}, {}, two).scratch_bytes = eight;
-  const uint32_t y = builder.allocate(builder.size(16));
-  builder.copy({y, 0}, temporary, builder.size(16));
-  builder.output("y", DType::I64, {{two}}, y);
-  EXPECT_EQ(firstOutput(Model(link(builder, {1, 2, 10, 20})), {vectorOf({100, 200})}), (Values{111, 222}));
+  assembler.launch("add", {temporary, {kPrepared, 0}, {x, 0}}, {}, two).scratch_bytes = eight;
+  const uint32_t y = assembler.allocate(assembler.size(16));
+  assembler.copy({y, 0}, temporary, assembler.size(16));
+  assembler.output("y", DType::I64, {{two}}, y);
+  EXPECT_EQ(firstOutput(Model(link(assembler, {1, 2, 10, 20})), {vectorOf({100, 200})}), (Values{111, 222}));
 }
 
 /// Counts down from its input, appending each number to its output.
 Artifact countdown() {
-  ProgramBuilder builder;
-  builder.program.arena_bytes = 8;
-  const uint32_t eight = builder.size(8);
-  const uint32_t position = builder.size();
-  const uint32_t left = builder.readSize({builder.input("from", DType::I64, {{builder.size(1)}}), 0});
-  builder.emit(RequireT{{}, left, {"cannot count down from ", "!"}, {left}});
-  const uint32_t length = builder.compute(SizeOp::Copy, left, 0);
-  const uint32_t list = builder.allocate(builder.size(0));
-  const auto top = static_cast<uint32_t>(builder.code->size());
-  JumpUnlessPositiveT& leave = builder.emit(JumpUnlessPositiveT{{}, left});
-  builder.launch("storeSizes", {{kArena, 0}}, {left}, builder.size(1));
-  builder.append(list, position, {kArena, 0}, eight);
-  builder.emit(ComputeSizeT{{}, SizeOp::Add, position, position, eight});
-  builder.emit(ComputeSizeT{{}, SizeOp::Add, left, left, builder.size(-1)});
-  builder.emit(JumpT{{}, top});
-  leave.target = builder.code->size();
-  builder.output("list", DType::I64, {{length, "length"}}, list);
-  return link(builder);
+  Assembler assembler;
+  assembler.program.arena_bytes = 8;
+  const uint32_t eight = assembler.size(8);
+  const uint32_t position = assembler.size();
+  const uint32_t left = assembler.readSize({assembler.input("from", DType::I64, {{assembler.size(1)}}), 0});
+  assembler.emit(RequireT{{}, left, {"cannot count down from ", "!"}, {left}});
+  const uint32_t length = assembler.compute(SizeOp::Copy, left, 0);
+  const uint32_t list = assembler.allocate(assembler.size(0));
+  const auto top = static_cast<uint32_t>(assembler.code->size());
+  JumpUnlessPositiveT& leave = assembler.emit(JumpUnlessPositiveT{{}, left});
+  assembler.launch("storeSizes", {{kArena, 0}}, {left}, assembler.size(1));
+  assembler.append(list, position, {kArena, 0}, eight);
+  assembler.emit(ComputeSizeT{{}, SizeOp::Add, position, position, eight});
+  assembler.emit(ComputeSizeT{{}, SizeOp::Add, left, left, assembler.size(-1)});
+  assembler.emit(JumpT{{}, top});
+  leave.target = assembler.code->size();
+  assembler.output("list", DType::I64, {{length, "length"}}, list);
+  return link(assembler);
 }
 
 TEST(Executor, LoopsAndAppends) {
@@ -104,23 +104,23 @@ TEST(Executor, ReportsAFailedRequirementAndRunsAgain) {
 }
 
 TEST(Executor, KeepsASharedBlockAlive) {
-  ProgramBuilder builder;
-  const uint32_t bytes = builder.size(16);
-  const uint32_t first = builder.allocate(bytes);
-  builder.copy({first, 0}, {kWeights, 0}, bytes);
-  const uint32_t alias = builder.share({first, 8});
-  builder.emit(ReleaseT{{}, first});
-  builder.copy({builder.allocate(bytes), 0}, {kWeights, 16}, bytes);
-  outputSizes(builder, {builder.readSize({alias, 0})});
-  EXPECT_EQ(firstOutput(Model(link(builder, {1, 2, 3, 4}))), Values{2});
+  Assembler assembler;
+  const uint32_t bytes = assembler.size(16);
+  const uint32_t first = assembler.allocate(bytes);
+  assembler.copy({first, 0}, {kWeights, 0}, bytes);
+  const uint32_t alias = assembler.share({first, 8});
+  assembler.emit(ReleaseT{{}, first});
+  assembler.copy({assembler.allocate(bytes), 0}, {kWeights, 16}, bytes);
+  outputSizes(assembler, {assembler.readSize({alias, 0})});
+  EXPECT_EQ(firstOutput(Model(link(assembler, {1, 2, 3, 4}))), Values{2});
 }
 
 TEST(Executor, ReportsAFaultFromAnyTask) {
-  ProgramBuilder builder;
-  const uint32_t count = builder.size(100);
-  const uint32_t x = builder.input("x", DType::I64, {{count}});
-  builder.launch("refuseNegative", {{x, 0}}, {}, count).faults = {"another fault", "negative"};
-  const Model model(link(builder), {.threads = 3});
+  Assembler assembler;
+  const uint32_t count = assembler.size(100);
+  const uint32_t x = assembler.input("x", DType::I64, {{count}});
+  assembler.launch("refuseNegative", {{x, 0}}, {}, count).faults = {"another fault", "negative"};
+  const Model model(link(assembler), {.threads = 3});
   for (size_t position = 0; position < 100; ++position) {
     Values values(100);
     EXPECT_NO_THROW(model.run(std::vector{vectorOf(values)}));
@@ -131,9 +131,9 @@ TEST(Executor, ReportsAFaultFromAnyTask) {
 
 TEST(Executor, ReportsImpossibleAllocations) {
   const auto allocate = [](int64_t bytes) {
-    ProgramBuilder builder;
-    builder.allocate(builder.size(bytes));
-    Model(link(builder)).run(std::vector<Tensor>{});
+    Assembler assembler;
+    assembler.allocate(assembler.size(bytes));
+    Model(link(assembler)).run(std::vector<Tensor>{});
   };
   EXPECT_THAT([&] { allocate(-8); }, fails<InputError>("negative size -8"));
   EXPECT_THAT([&] { allocate(int64_t{1} << 49); }, fails<DeviceError>("out of memory"));
@@ -141,15 +141,15 @@ TEST(Executor, ReportsImpossibleAllocations) {
 }
 
 TEST(Executor, PoisonsMemoryOnRequest) {
-  ProgramBuilder builder;
-  builder.program.arena_bytes = builder.program.prepared_bytes = 8;
-  const uint32_t block = builder.allocate(builder.size(8));
-  outputSizes(builder, {builder.readSize({kArena, 0}), builder.readSize({kPrepared, 0}),
-                        builder.readSize({block, 0})});
-  builder.copy({kArena, 0}, {kWeights, 0}, builder.size(8));
-  builder.copy({block, 0}, {kWeights, 0}, builder.size(8));
+  Assembler assembler;
+  assembler.program.arena_bytes = assembler.program.prepared_bytes = 8;
+  const uint32_t block = assembler.allocate(assembler.size(8));
+  outputSizes(assembler, {assembler.readSize({kArena, 0}), assembler.readSize({kPrepared, 0}),
+                          assembler.readSize({block, 0})});
+  assembler.copy({kArena, 0}, {kWeights, 0}, assembler.size(8));
+  assembler.copy({block, 0}, {kWeights, 0}, assembler.size(8));
   setenv("KILN_POISON", "1", 1);
-  const Model model(link(builder, {5}));
+  const Model model(link(assembler, {5}));
   unsetenv("KILN_POISON");
   for (int run = 0; run < 2; ++run) EXPECT_EQ(firstOutput(model), (Values{-1, -1, -1}));
 }

@@ -84,27 +84,27 @@ TEST(Model, RecordsEachLaunch) {
 }
 
 TEST(Model, RefusesCodeThatThisMachineCannotRun) {
-  ProgramBuilder builder;
-  const auto load = [&] { Model{link(builder)}; };
-  builder.launch("absent", {}, {}, 0);
+  Assembler assembler;
+  const auto load = [&] { Model{link(assembler)}; };
+  assembler.launch("absent", {}, {}, 0);
   EXPECT_THAT(load, fails<ArtifactError>(R"(lacks the kernel "absent")"));
-  builder.program.target->features = {"telepathy"};
+  assembler.program.target->features = {"telepathy"};
   EXPECT_THAT(load, fails<ArtifactError>(R"(features that this machine lacks: "telepathy")"));
-  builder.program.target->architecture = "vax";
+  assembler.program.target->architecture = "vax";
   EXPECT_THAT(load, fails<ArtifactError>(R"(architecture "vax")"));
-  EXPECT_THAT([] { Model(ArtifactWriter(ProgramBuilder().program, {}, "").finish()); },
+  EXPECT_THAT([] { Model(ArtifactWriter(Assembler().program, {}, "").finish()); },
               fails<ArtifactError>("cannot load the code"));
 }
 
 TEST(Model, LoadsTheNewCodeWhenItsFileIsReplaced) {
   const TemporaryFolder folder;
-  ProgramBuilder builder;
-  const uint32_t result = builder.allocate(builder.size(8));
-  builder.launch("stamp", {{result, 0}}, {}, builder.size(1));
-  builder.output("stamp", DType::I64, {}, result);
+  Assembler assembler;
+  const uint32_t result = assembler.allocate(assembler.size(8));
+  assembler.launch("stamp", {{result, 0}}, {}, assembler.size(1));
+  assembler.output("stamp", DType::I64, {}, result);
   std::vector<Model> models;
   for (int i = 0; i < 10; ++i) {
-    link(builder, {}, i % 2 == 0 ? KERNELS_1 : KERNELS_2).save(folder / "model.so");
+    link(assembler, {}, i % 2 == 0 ? KERNELS_1 : KERNELS_2).save(folder / "model.so");
     models.push_back(Model::load(folder / "model.so"));
   }
   for (int i = 0; i < 10; ++i)
@@ -148,12 +148,12 @@ TEST(Model, WorksInAChildForkedWhileItRuns) {
 
 #ifdef __x86_64__
 TEST(Model, IgnoresAndKeepsTheCallersFlushToZero) {
-  ProgramBuilder builder;
-  const uint32_t count = builder.size(1000);
-  const uint32_t result = builder.allocate(builder.size(8000));
-  builder.launch("keepsDenormals", {{result, 0}}, {}, count);
-  builder.output("kept", DType::I64, {{count}}, result);
-  const Model model(link(builder), {.threads = 2});
+  Assembler assembler;
+  const uint32_t count = assembler.size(1000);
+  const uint32_t result = assembler.allocate(assembler.size(8000));
+  assembler.launch("keepsDenormals", {{result, 0}}, {}, count);
+  assembler.output("kept", DType::I64, {{count}}, result);
+  const Model model(link(assembler), {.threads = 2});
   _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
   EXPECT_EQ(model.run(std::vector<Tensor>{})[0].toIntegers(), Values(1000, 1));
   EXPECT_EQ(_MM_GET_FLUSH_ZERO_MODE(), _MM_FLUSH_ZERO_ON);

@@ -17,7 +17,7 @@ constexpr auto kPrepared = static_cast<uint32_t>(FixedBuffer::Prepared);
 constexpr auto kArena = static_cast<uint32_t>(FixedBuffer::Arena);
 
 /// Writes register programs by hand.
-class ProgramBuilder {
+class Assembler {
  public:
   /// A size register, and the name that makes it a variable dimension.
   struct Axis {
@@ -25,7 +25,7 @@ class ProgramBuilder {
     std::string name = {};
   };
 
-  ProgramBuilder() {
+  Assembler() {
     program.target = std::make_unique<TargetT>();
     program.target->architecture = hostArchitecture();
     program.buffer_count = kArena + 1;
