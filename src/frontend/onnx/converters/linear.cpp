@@ -1,0 +1,67 @@
+#include <cmath>
+
+#include "frontend/onnx/operators.h"
+#include "ops/axes.h"
+#include "ops/constants.h"
+#include "ops/elementwise.h"
+#include "ops/gather.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
+
+namespace kiln::frontend::onnx {
+namespace {
+
+ir::Value transposeIf(Context& context, std::string_view attribute, const ir::Value& x) {
+  const int64_t rank = x->type.rank();
+  if (!context.flag(attribute) || rank < 2) return x;
+  ir::Integers permutation = ops::axisRange(0, rank);
+  std::swap(permutation[rank - 2], permutation[rank - 1]);
+  return ops::transpose(context.builder, x, permutation);
+}
+
+ir::Value gemm(Context& context) {
+  ir::Builder& builder = context.builder;
+  const DType dtype = context[0]->type.dtype;
+  const double alpha = context.real("alpha", 1);
+  const double beta = context.has(2) ? context.real("beta", 1) : 0;
+  const DType working = ops::workingType(dtype);
+  const bool scalesExactly = isFloat(dtype) || (std::trunc(alpha) == alpha && std::trunc(beta) == beta);
+  const auto scaled = [&](const ir::Value& x, double factor) {
+    const ir::Value wide = ops::cast(builder, x, scalesExactly ? working : DType::F64);
+    return factor == 1 ? wide : ops::mul(builder, wide, ops::scalar(wide->type.dtype, factor));
+  };
+  const ir::Value a = ops::cast(builder, transposeIf(context, "transA", context[0]), working);
+  const ir::Value b = ops::cast(builder, transposeIf(context, "transB", context.ofRank(1, 2)), working);
+  ir::Value result = scaled(ops::matmul(builder, a, b), alpha);
+  if (beta != 0) {
+    const ir::Shape shape = result->type.shape;
+    result = ops::reshape(builder, ops::add(builder, result, scaled(context[2], beta)), shape);
+  }
+  return ops::cast(builder, result, dtype);
+}
+
+ir::Value groupedMatMul(Context& context) {
+  ir::Builder& builder = context.builder;
+  const DType dtype = context[0]->type.dtype;
+  const auto widen = [&](const ir::Value& x) { return ops::cast(builder, x, ops::workingType(dtype)); };
+  const ir::Value& groups = context.ofRank(2, 2);
+  const ir::Value weights =
+      ops::gather(builder, transposeIf(context, "transB", context.ofRank(1, 3)), groups, 0);
+  const ir::Value rows = ops::unsqueeze(builder, widen(context.ofRank(0, 2)), {1, 2});
+  ir::Value result = ops::squeeze(builder, ops::matmul(builder, rows, widen(weights)), {2});
+  if (context.has(3))
+    result = ops::add(builder, result, widen(ops::gather(builder, context.ofRank(3, 2), groups, 0)));
+  return ops::cast(builder, result, dtype);
+}
+
+}  // namespace
+
+Converters linearConverters() {
+  return {
+      {"Gemm", gemm},
+      {"GroupedMatMul", groupedMatMul},
+      {"MatMul", [](Context& context) { return ops::matmul(context.builder, context[0], context[1]); }},
+  };
+}
+
+}  // namespace kiln::frontend::onnx

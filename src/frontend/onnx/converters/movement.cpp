@@ -1,0 +1,230 @@
+#include "ops/movement.h"
+
+#include <algorithm>
+
+#include "frontend/onnx/axis_list.h"
+#include "frontend/onnx/operators.h"
+#include "frontend/onnx/size_logic.h"
+#include "ops/axes.h"
+#include "ops/concat.h"
+#include "ops/constants.h"
+#include "ops/elementwise.h"
+#include "ops/pad.h"
+
+namespace kiln::frontend::onnx {
+namespace {
+
+using sym::Expr;
+
+ir::Value transpose(Context& context) {
+  ir::Integers reversed = ops::axisRange(0, context[0]->type.rank());
+  std::ranges::reverse(reversed);
+  return ops::transpose(context.builder, context[0], context.integers("perm", reversed));
+}
+
+ir::Value concat(Context& context) {
+  ir::Values parts = context.tensors();
+  // PyTorch lets an empty vector join tensors of any rank.
+  const auto isEmptyVector = [](const ir::Value& part) { return part->type.shape == ir::Shape{0}; };
+  if (!std::ranges::all_of(parts, isEmptyVector)) std::erase_if(parts, isEmptyVector);
+  return ops::concat(context.builder, parts, context.axis(parts[0]->type.rank()));
+}
+
+/// Models write "to the end" as the largest integer, on which arithmetic would overflow.
+sym::Exprs positions(Context& context, const ir::Value& operand) {
+  constexpr int64_t kLimit = sym::kMaxSize + 1;
+  if (!operand) throw ModelError("lacks its starts or ends");
+  sym::Exprs known;
+  while (const auto element = context.builder.knownElement(operand, std::ssize(known))) {
+    known.push_back(element->isConstant() ? clamp(*element, -kLimit, kLimit) : *element);
+  }
+  if (operand->type.elementCount() == std::ssize(known)) return known;
+  ir::Value clamped = ops::cast(context.builder, operand, DType::I64);
+  clamped = ops::maximum(context.builder, clamped, ops::integerScalar(DType::I64, -kLimit));
+  clamped = ops::minimum(context.builder, clamped, ops::integerScalar(DType::I64, kLimit));
+  return context.sizes(clamped, {-kLimit, kLimit});
+}
+
+struct Span {
+  Expr start;
+  Expr size;
+};
+
+Span forwardSpan(const Expr& extent, const Expr& start, const Expr& end, const Expr& stride) {
+  const Expr first = clamp(start, 0, extent);
+  return {first, sym::ceilDiv(sym::max(clamp(end, 0, extent) - first, 0), stride)};
+}
+
+Span backwardSpan(const Expr& extent, const Expr& start, const Expr& end, const Expr& stride) {
+  const Expr first = clamp(start, 0, extent - 1);
+  return {first, sym::ceilDiv(sym::max(first - clamp(end, -1, extent - 1), 0), stride)};
+}
+
+Span spanOf(Context& context, const Expr& extent, const Expr& start, const Expr& end, const Expr& step) {
+  const Expr stride = sym::max(step, -step);
+  context.require(stride - 1, "has a step of 0");
+  const auto resolve = [&](const Expr& position) { return position + isLess(position, 0) * extent; };
+  const Expr isBackward = isLess(step, 0);
+  const Span forward = forwardSpan(extent, resolve(start), resolve(end), stride);
+  if (isBackward == 0) return forward;
+  const Span backward = backwardSpan(extent, resolve(start), resolve(end), stride);
+  if (isBackward == 1) return backward;
+  return {choose(isBackward, backward.start, forward.start),
+          context.builder.nameSize(choose(isBackward, backward.size, forward.size))};
+}
+
+ir::Value slice(Context& context) {
+  const ir::Value& x = context[0];
+  const int64_t rank = x->type.rank();
+  sym::Exprs starts = positions(context, context.listOperand("starts", 1));
+  const AxisList axes(context, context.listOperand("axes", 3), rank, std::ssize(starts));
+  starts = axes.spread(starts, sym::Exprs(rank, 0));
+  const sym::Exprs ends = axes.spread(positions(context, context.listOperand("ends", 2)), x->type.shape);
+  sym::Exprs steps(rank, 1);
+  if (context.has(4)) steps = axes.spread(positions(context, context[4]), steps);
+
+  ir::Shape shape = x->type.shape;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    if (axes.lists(axis) == 0) continue;
+    const Span span = spanOf(context, shape[axis], starts[axis], ends[axis], steps[axis]);
+    starts[axis] = span.start;
+    shape[axis] = axes.constants() ? span.size : context.builder.nameSize(span.size);
+    if (sym::provesAtMost(span.size, 1)) steps[axis] = 1;
+  }
+  return ops::slice(context.builder, x, starts, steps, shape);
+}
+
+sym::Exprs splitSizes(Context& context, const Expr& extent) {
+  const ir::Value operand = context.listOperand("split", 1);
+  if (operand && operand->type.elementCount() != 0) return context.sizes(operand);
+  const auto count = static_cast<int64_t>(context.outputCount());
+  if (context.integer("num_outputs", count) != count) {
+    throw ModelError("has {} outputs, but num_outputs is {}", count, context.integer("num_outputs"));
+  }
+  if (context.opset < 18) return sym::Exprs(count, sym::floorDiv(extent, count));
+  const Expr part = sym::ceilDiv(extent, count);
+  sym::Exprs sizes;
+  for (int64_t i = 0; i < count; ++i) sizes.push_back(clamp(extent - part * i, 0, part));
+  return sizes;
+}
+
+ir::Values split(Context& context) {
+  const ir::Value& x = context[0];
+  const int64_t axis = context.axis(x->type.rank(), 0);
+  const sym::Exprs sizes = splitSizes(context, x->type.shape[axis]);
+  Expr start = 0;
+  for (const Expr& size : sizes) start += size;
+  context.requireEqual(x->type.shape[axis], start, "splits a size of {} into parts that add up to {}");
+  start = 0;
+  ir::Values parts;
+  for (const Expr& size : sizes) {
+    parts.push_back(ops::sliceAxis(context.builder, x, axis, start, size));
+    start += size;
+  }
+  return parts;
+}
+
+ir::Value pad(Context& context) {
+  const ir::Value& x = context[0];
+  const int64_t rank = x->type.rank();
+  const AxisList axes(context, context.optional(3), rank, rank);
+  const sym::Exprs pads =
+      context.sizes(context.hasAttribute("pads") ? context.listOperand("pads", 1) : context[1], kOffsetRange);
+  if (pads.size() != 2 * axes.size()) throw ModelError("has {} pads for {} axes", pads.size(), axes.size());
+  const auto middle = pads.begin() + std::ssize(pads) / 2;
+  const sym::Exprs before = axes.spread({pads.begin(), middle}, sym::Exprs(rank, 0));
+  const sym::Exprs after = axes.spread({middle, pads.end()}, sym::Exprs(rank, 0));
+
+  const std::string_view mode = context.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  if (mode == "reflect") return ops::padFromInput(context.builder, ops::kPadReflect, x, before, after);
+  if (mode == "edge") return ops::padFromInput(context.builder, ops::kPadEdge, x, before, after);
+  if (mode == "wrap") return ops::padFromInput(context.builder, ops::kPadWrap, x, before, after);
+  const ir::Value value =
+      context.has(2) ? context.scalar(2) : ops::scalar(x->type.dtype, context.real("value", 0));
+  return ops::pad(context.builder, x, before, after, value);
+}
+
+ir::Value centerCropPad(Context& context) {
+  const ir::Value& x = context[0];
+  const int64_t rank = x->type.rank();
+  const AxisList axes(context, context.listOperand("axes", 2), rank, rank);
+  const ir::Shape shape = axes.spread(context.sizes(context[1]), x->type.shape);
+  sym::Exprs before;
+  sym::Exprs after;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    const Expr growth = shape[axis] - x->type.shape[axis];
+    before.push_back(sym::floorDiv(sym::max(growth, 0), 2) - sym::floorDiv(sym::max(-growth, 0), 2));
+    after.push_back(growth - before.back());
+  }
+  return ops::pad(context.builder, x, before, after, ops::scalar(x->type.dtype, 0));
+}
+
+ir::Value tile(Context& context) {
+  const ir::Value& x = context[0];
+  const sym::Exprs repeats = context.sizes(context[1]);
+  if (std::ssize(repeats) != x->type.rank())
+    throw ModelError("has {} repeats for {}", repeats.size(), x->type.toString());
+  ir::Shape single;
+  ir::Shape repeated;
+  ir::Shape merged;
+  for (size_t axis = 0; axis < repeats.size(); ++axis) {
+    const Expr& size = x->type.shape[axis];
+    single.insert(single.end(), {1, size});
+    repeated.insert(repeated.end(), {repeats[axis], size});
+    merged.push_back(repeats[axis] * size);
+  }
+  ir::Builder& builder = context.builder;
+  return ops::reshape(builder, ops::broadcastTo(builder, ops::reshape(builder, x, single), repeated), merged);
+}
+
+Expr blockSize(const Context& context) {
+  return context.size(integerVector({context.integer("blocksize")}), {1, sym::kMaxSize});
+}
+
+bool hasDepthFirst(const Context& context) { return context.choice("mode", {"DCR", "CRD"}) == "DCR"; }
+
+ir::Value regroup(Context& context, const ir::Shape& split, const ir::Integers& permutation,
+                  const ir::Shape& merged) {
+  ir::Builder& builder = context.builder;
+  return ops::reshape(builder, ops::transpose(builder, ops::reshape(builder, context[0], split), permutation),
+                      merged);
+}
+
+ir::Value depthToSpace(Context& context) {
+  const ir::Shape& in = context.ofRank(0, 4)->type.shape;
+  const Expr block = blockSize(context);
+  const Expr depth = sym::floorDiv(in[1], block * block);
+  const ir::Shape merged{in[0], depth, in[2] * block, in[3] * block};
+  if (hasDepthFirst(context))
+    return regroup(context, {in[0], block, block, depth, in[2], in[3]}, {0, 3, 4, 1, 5, 2}, merged);
+  return regroup(context, {in[0], depth, block, block, in[2], in[3]}, {0, 1, 4, 2, 5, 3}, merged);
+}
+
+ir::Value spaceToDepth(Context& context) {
+  const ir::Shape& in = context.ofRank(0, 4)->type.shape;
+  const Expr block = blockSize(context);
+  const Expr rows = sym::floorDiv(in[2], block);
+  const Expr columns = sym::floorDiv(in[3], block);
+  const ir::Integers permutation =
+      hasDepthFirst(context) ? ir::Integers{0, 3, 5, 1, 2, 4} : ir::Integers{0, 1, 3, 5, 2, 4};
+  return regroup(context, {in[0], in[1], rows, block, columns, block}, permutation,
+                 {in[0], in[1] * block * block, rows, columns});
+}
+
+}  // namespace
+
+Converters movementConverters() {
+  return {
+      {"CenterCropPad", centerCropPad},
+      {"Concat", concat},
+      {"DepthToSpace", depthToSpace},
+      {"Pad", pad},
+      {"Slice", slice},
+      {"SpaceToDepth", spaceToDepth},
+      {"Split", split},
+      {"Tile", tile},
+      {"Transpose", transpose},
+  };
+}
+
+}  // namespace kiln::frontend::onnx

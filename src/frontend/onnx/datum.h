@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "ir/value.h"
+
+namespace kiln::frontend::onnx {
+
+/// A sequence whose length is known only at run time, as two tensors.
+struct PackedSequence {
+  /// The elements of all the items, as one vector.
+  ir::Value elements;
+  /// i64[length, 1 + rank]: where each item starts in `elements`, and its shape.
+  ir::Value table;
+  /// For each axis, the size that all items have, if they are known to have one.
+  std::vector<std::optional<sym::Expr>> itemShape;
+};
+
+/// What a name in a graph stands for: nothing, a tensor, or a sequence of known or unknown length.
+/// An optional is either nothing or its element.
+using Datum = std::variant<std::monostate, ir::Value, ir::Values, PackedSequence>;
+using Data = std::vector<Datum>;
+
+}  // namespace kiln::frontend::onnx

@@ -1,0 +1,122 @@
+#include "frontend/onnx/folding_builder.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "eval/evaluate.h"
+#include "ir/structure.h"
+#include "ops/concat.h"
+#include "ops/elementwise.h"
+#include "support/element.h"
+
+namespace kiln::frontend::onnx {
+namespace {
+
+/// Larger constants are left to the passes, which know when folding them pays.
+constexpr int64_t kMaxFoldedElements = 1024;
+constexpr int64_t kMaxSizeElements = 64;
+
+bool hasAtMost(const ir::Value& value, int64_t limit) {
+  return value->type.staticShape() && value->type.elementCount().offset() <= limit;
+}
+
+std::optional<ir::Values> foldConstants(const ir::Node& node) {
+  const auto isSmall = [](const ir::Value& value) { return hasAtMost(value, kMaxFoldedElements); };
+  if (!std::ranges::all_of(node.inputs, isSmall) || !std::ranges::all_of(node.outputs, isSmall) ||
+      !eval::isConstant(node)) {
+    return std::nullopt;
+  }
+  try {
+    ir::Values constants;
+    for (Tensor& tensor : eval::evaluateConstant(node))
+      constants.push_back(ir::makeConstant(std::move(tensor)));
+    return constants;
+  } catch (const InputError&) {
+    return std::nullopt;  // An index is out of range, which is an error only if the node runs.
+  }
+}
+
+int64_t elementAt(const Tensor& tensor, int64_t position) {
+  int64_t offset = 0;
+  for (size_t axis = tensor.shape().size(); axis-- > 0;) {
+    offset += position % tensor.shape()[axis] * tensor.strides()[axis];
+    position /= tensor.shape()[axis];
+  }
+  return readInteger(tensor.dtype(), tensor.data() + offset * byteSize(tensor.dtype()));
+}
+
+}  // namespace
+
+ir::Values FoldingBuilder::addMany(const ir::Op& op, ir::Values inputs, ir::Attributes attributes) {
+  ir::Values outputs = Builder::addMany(op, std::move(inputs), std::move(attributes));
+  if (outputs.empty() || isAddingSizes_) return outputs;
+  const ir::Node& node = *producer(outputs.front());
+  if (auto constants = foldConstants(node)) return std::move(*constants);
+  if (op.compute != nullptr && !isFloat(outputs[0]->type.dtype) && hasAtMost(outputs[0], kMaxSizeElements)) {
+    return {foldSizes(node)};
+  }
+  return outputs;
+}
+
+ir::Value FoldingBuilder::foldSizes(const ir::Node& node) {
+  KnownElements elements = evaluateOnSizes(
+      ir::computeOf(node),
+      [&](const ir::Value& value, int64_t position) { return knownElement(value, position); });
+  sym::Exprs known;
+  for (const auto& element : elements) {
+    if (element) known.push_back(*element);
+  }
+  ir::Value result = node.outputs[0];
+  if (result->type.dtype == DType::I32) {
+    for (const sym::Expr& size : known) {
+      for (const sym::Expr& slack : {INT32_MAX - size, size - INT32_MIN}) {
+        require({slack, "holds the size {} in an i32, where it does not fit", {size}});
+      }
+    }
+  }
+  if (known.size() == elements.size() && !node.is(ops::kSizes)) result = addSizes(known, result->type);
+  if (!known.empty()) known_[result] = std::move(elements);
+  return result;
+}
+
+ir::Value FoldingBuilder::addSizes(const sym::Exprs& elements, const ir::Type& type) {
+  if (std::ranges::all_of(elements, &sym::Expr::isConstant)) {
+    ir::Integers values;
+    for (const sym::Expr& element : elements) values.push_back(element.offset());
+    return ir::makeConstant(Tensor::fromIntegers(type.dtype, *type.staticShape(), values));
+  }
+  isAddingSizes_ = true;
+  ir::Value result = ops::cast(*this, ops::sizes(*this, elements, *type.staticShape()), type.dtype);
+  isAddingSizes_ = false;
+  return result;
+}
+
+std::optional<sym::Expr> FoldingBuilder::knownElement(const ir::Value& value, int64_t position) const {
+  const auto count = value->type.elementCount().constant();
+  if (!count || position < 0 || position >= *count || isFloat(value->type.dtype)) return std::nullopt;
+  if (value->constant) return elementAt(*value->constant, position);
+  if (const auto found = known_.find(value); found != known_.end()) return found->second[position];
+  return enclosing_ != nullptr ? enclosing_->knownElement(value, position) : std::nullopt;
+}
+
+sym::Expr FoldingBuilder::nameSize(const sym::Expr& size) {
+  return size.isConstant() || size.isSymbol() ? size : readSizes(ops::sizes(*this, {size}, {})).front();
+}
+
+ir::Block FoldingBuilder::finishUsed(ir::Values parameters, ir::Values results) {
+  ir::Block block = finish(std::move(parameters), std::move(results));
+  std::unordered_set<ir::Value> used(block.results.begin(), block.results.end());
+  const auto isUsed = [&](const ir::Value& value) { return used.contains(value); };
+  std::vector<ir::Node> kept;
+  for (; !block.nodes.empty(); block.nodes.pop_back()) {
+    ir::Node& node = block.nodes.back();
+    if (!ir::isStructural(*node.op) && std::ranges::none_of(node.outputs, isUsed)) continue;
+    ir::forEachUse(node, [&](const ir::Value& value) { used.insert(value); });
+    kept.push_back(std::move(node));
+  }
+  std::ranges::reverse(kept);
+  block.nodes = std::move(kept);
+  return block;
+}
+
+}  // namespace kiln::frontend::onnx

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "frontend/onnx/size_evaluation.h"
+#include "ir/builder.h"
+
+namespace kiln::frontend::onnx {
+
+/// A builder that evaluates small constant calls at once, and follows arithmetic on shapes as size
+/// expressions, so that a computed operand can be used like an attribute.
+class FoldingBuilder : public ir::Builder {
+ public:
+  explicit FoldingBuilder(const FoldingBuilder* outer = nullptr) : ir::Builder(outer), enclosing_(outer) {}
+
+  ir::Values addMany(const ir::Op& op, ir::Values inputs, ir::Attributes attributes) override;
+
+  /// What is known of an element of an integer or bool tensor, by row-major position.
+  std::optional<sym::Expr> knownElement(const ir::Value& value, int64_t position) const;
+
+  /// A symbol for a size that would be unwieldy in shapes. A constant or a symbol stays as it is.
+  sym::Expr nameSize(const sym::Expr& size);
+
+  /// As `finish`, without the nodes that folding has left unused.
+  ir::Block finishUsed(ir::Values parameters, ir::Values results);
+
+ private:
+  ir::Value foldSizes(const ir::Node& node);
+  ir::Value addSizes(const sym::Exprs& elements, const ir::Type& type);
+
+  const FoldingBuilder* enclosing_;
+  std::unordered_map<ir::Value, KnownElements> known_;
+  bool isAddingSizes_ = false;
+};
+
+}  // namespace kiln::frontend::onnx

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string_view>
+
+#include "frontend/onnx/model.h"
+
+namespace kiln::frontend::onnx {
+
+/// No tensor has more axes than this.
+constexpr size_t kMaxRank = 32;
+/// How deep subgraphs and function calls may nest.
+constexpr int kMaxNesting = 48;
+
+/// Parses a ModelProto, whose bytes must outlive the result. Throws ModelError for anything else.
+Model readModel(std::string_view bytes);
+
+}  // namespace kiln::frontend::onnx

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "frontend/onnx/context.h"
+
+namespace kiln::frontend::onnx {
+
+constexpr int64_t kNewestOpset = 29;
+
+/// Null if the node's operator is not supported.
+const Converter* findConverter(const Node& node);
+
+/// Throws one ModelError that lists every operator that the model needs and that is not supported.
+void checkSupport(const Model& model);
+
+// One for each file in converters/. operators.cpp lists them again.
+Converters activationConverters();
+Converters creationConverters();
+Converters elementwiseConverters();
+Converters indexingConverters();
+Converters linearConverters();
+Converters movementConverters();
+Converters normalizationConverters();
+Converters reductionConverters();
+Converters shapeConverters();
+Converters windowConverters();
+
+}  // namespace kiln::frontend::onnx

@@ -1,0 +1,127 @@
+#include "frontend/onnx/scope.h"
+
+#include <algorithm>
+
+#include "frontend/onnx/model_reader.h"
+#include "frontend/onnx/operators.h"
+
+namespace kiln::frontend::onnx {
+namespace {
+
+/// Functions that call one another can make a small file stand for any number of nodes.
+constexpr int64_t kMaxNodes = 2'000'000;
+
+void checkRank(const Datum& datum) {
+  const auto* tensor = std::get_if<ir::Value>(&datum);
+  if (tensor != nullptr && (*tensor)->type.shape.size() > kMaxRank) {
+    throw ModelError("gives {} axes, and the limit is {}", (*tensor)->type.rank(), kMaxRank);
+  }
+}
+
+}  // namespace
+
+std::vector<const ValueDeclaration*> parametersOf(const Graph& graph) {
+  std::set<std::string_view> initialized;
+  for (const StoredTensor& tensor : graph.initializers) initialized.insert(tensor.name);
+  std::vector<const ValueDeclaration*> parameters;
+  for (const ValueDeclaration& input : graph.inputs) {
+    if (!initialized.contains(input.name)) parameters.push_back(&input);
+  }
+  return parameters;
+}
+
+Scope::Scope(Import& import, FoldingBuilder& builder, const Frame& frame, const Scope* outer, int depth)
+    : import_(import), builder_(builder), frame_(frame), outer_(outer), depth_(depth) {
+  if (depth > kMaxNesting) throw ModelError("nests graphs and functions more than {} deep", kMaxNesting);
+}
+
+Data Scope::convert(const Graph& graph, const Data& inputs) {
+  const auto parameters = parametersOf(graph);
+  if (parameters.size() != inputs.size()) {
+    throw ModelError("gives {} inputs to a graph that takes {}", inputs.size(), parameters.size());
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) names_[parameters[i]->name] = inputs[i];
+  for (const StoredTensor& tensor : graph.initializers) initializers_[tensor.name] = &tensor;
+
+  const std::string caller = builder_.origin();
+  for (const Node& node : graph.nodes) {
+    const std::string label = frame_.prefix + node.label();
+    builder_.setOrigin(label);
+    try {
+      convertNode(node);
+    } catch (const NodeError&) {
+      throw;
+    } catch (const ModelError& error) {
+      throw NodeError(label, error.what());
+    }
+  }
+  builder_.setOrigin(caller);
+
+  Data outputs;
+  for (const ValueDeclaration& output : graph.outputs) outputs.push_back(lookUp(output.name));
+  return outputs;
+}
+
+Data Scope::convertNested(const Graph& graph, FoldingBuilder& builder, const Data& inputs) const {
+  return Scope(import_, builder, frame_, this, depth_ + 1).convert(graph, inputs);
+}
+
+void Scope::convertNode(const Node& node) {
+  if (++import_.convertedNodes > kMaxNodes) throw ModelError("takes the model past {} nodes", kMaxNodes);
+  Data inputs;
+  for (const std::string_view name : node.inputs) inputs.push_back(name.empty() ? Datum() : lookUp(name));
+
+  Data outputs;
+  if (const Function* function = import_.model.functionOf(node)) {
+    outputs = callFunction(*function, std::move(inputs), attributesOf(node));
+  } else {
+    Context context(*this, node, std::move(inputs), attributesOf(node));
+    outputs = (*findConverter(node))(context).data;
+  }
+
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i].empty()) continue;
+    if (i >= outputs.size())
+      throw ModelError("names {} outputs, but gives {}", node.outputs.size(), outputs.size());
+    checkRank(outputs[i]);
+    names_[node.outputs[i]] = std::move(outputs[i]);
+  }
+}
+
+Data Scope::callFunction(const Function& function, Data inputs, AttributeMap attributes) {
+  for (const Attribute& fallback : function.defaults) attributes.emplace(fallback.name, &fallback);
+  const auto opset = function.opsets.find("");
+  const Frame frame{opset != function.opsets.end() ? opset->second : frame_.opset, std::move(attributes),
+                    builder_.origin() + "/"};
+  inputs.resize(std::max(inputs.size(), function.body.inputs.size()));
+  return Scope(import_, builder_, frame, nullptr, depth_ + 1).convert(function.body, inputs);
+}
+
+AttributeMap Scope::attributesOf(const Node& node) const {
+  AttributeMap attributes;
+  for (const Attribute& attribute : node.attributes) {
+    if (attribute.reference.empty()) {
+      attributes[attribute.name] = &attribute;
+    } else if (frame_.attributes.contains(attribute.reference)) {
+      attributes[attribute.name] = frame_.attributes.at(attribute.reference);
+    }
+  }
+  return attributes;
+}
+
+Datum Scope::lookUp(std::string_view name) const {
+  if (const auto found = names_.find(name); found != names_.end()) return found->second;
+  if (const auto found = initializers_.find(name); found != initializers_.end()) {
+    ir::Value& constant = import_.initializers[found->second];
+    try {
+      if (!constant) constant = ir::makeConstant(import_.tensors.read(*found->second));
+    } catch (const ModelError& error) {
+      throw ModelError("needs the tensor {}, but it {}", quote(name), error.what());
+    }
+    return constant;
+  }
+  if (outer_ == nullptr) throw ModelError("needs {}, which nothing defines", quote(name));
+  return outer_->lookUp(name);
+}
+
+}  // namespace kiln::frontend::onnx

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <unordered_map>
+
+#include "frontend/onnx/datum.h"
+#include "frontend/onnx/folding_builder.h"
+#include "frontend/onnx/model.h"
+#include "frontend/onnx/tensor_reader.h"
+
+namespace kiln::frontend::onnx {
+
+/// An error whose message names its node already.
+class NodeError : public ModelError {
+ public:
+  NodeError(std::string_view label, std::string_view cause) : ModelError("node {} {}", quote(label), cause) {}
+};
+
+/// What all the graphs of one import share.
+struct Import {
+  const Model& model;
+  TensorReader tensors;
+  /// The symbols in the shapes of the model's inputs.
+  std::set<sym::Expr> inputSymbols;
+  std::unordered_map<const StoredTensor*, ir::Value> initializers;
+  int64_t convertedNodes = 0;
+};
+
+using AttributeMap = std::map<std::string_view, const Attribute*>;
+
+/// The model's main graph, or one call of a function.
+struct Frame {
+  int64_t opset = 0;
+  AttributeMap attributes;
+  /// Goes before the labels of the nodes.
+  std::string prefix;
+};
+
+/// The inputs that a graph must be given: those that are not also initializers.
+std::vector<const ValueDeclaration*> parametersOf(const Graph& graph);
+
+/// Converts one graph, and holds its names meanwhile.
+class Scope {
+ public:
+  Scope(Import& import, FoldingBuilder& builder, const Frame& frame, const Scope* outer = nullptr,
+        int depth = 0);
+
+  /// Adds the graph's nodes to the builder and gives its outputs. Call it once.
+  Data convert(const Graph& graph, const Data& inputs);
+  /// The same for a graph that sees the names of this one.
+  Data convertNested(const Graph& graph, FoldingBuilder& builder, const Data& inputs) const;
+
+  Import& import() const { return import_; }
+  const Frame& frame() const { return frame_; }
+  FoldingBuilder& builder() const { return builder_; }
+
+ private:
+  void convertNode(const Node& node);
+  Data callFunction(const Function& function, Data inputs, AttributeMap attributes);
+  AttributeMap attributesOf(const Node& node) const;
+  Datum lookUp(std::string_view name) const;
+
+  Import& import_;
+  FoldingBuilder& builder_;
+  const Frame& frame_;
+  const Scope* outer_;
+  int depth_;
+  std::unordered_map<std::string_view, Datum> names_;
+  std::unordered_map<std::string_view, const StoredTensor*> initializers_;
+};
+
+}  // namespace kiln::frontend::onnx

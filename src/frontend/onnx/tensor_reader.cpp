@@ -1,0 +1,206 @@
+#include "frontend/onnx/tensor_reader.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstring>
+#include <filesystem>
+
+#include "frontend/onnx/model_reader.h"
+#include "frontend/onnx/wire.h"
+#include "sym/expr.h"
+
+namespace kiln::frontend::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A sparse tensor is stored dense, and a few bytes of model must not ask for all of memory.
+constexpr int64_t kMaxSparseBytes = int64_t{1} << 31;
+
+struct TensorFields {
+  Tensor::Dims shape;
+  int64_t elementType = 0;
+  std::optional<std::string_view> raw;
+  /// The pieces of float_data or double_data, joined.
+  std::string reals;
+  std::vector<int64_t> integers;
+  bool isExternal = false;
+  std::map<std::string_view, std::string_view> external;
+};
+
+void readEntry(std::string_view message, std::map<std::string_view, std::string_view>& entries) {
+  std::array<std::string_view, 2> entry;
+  for (Fields field(message); field.next();) {
+    if (field.number() <= entry.size()) entry.at(field.number() - 1) = field.bytes();
+  }
+  entries[entry[0]] = entry[1];
+}
+
+TensorFields readFields(std::string_view message) {
+  TensorFields tensor;
+  for (Fields field(message); field.next();) {
+    switch (field.number()) {
+      case 1: field.appendIntegers(tensor.shape); break;
+      case 2: tensor.elementType = field.integer(); break;
+      case 4: tensor.reals += field.fixedWidthBytes(sizeof(float)); break;
+      case 10: tensor.reals += field.fixedWidthBytes(sizeof(double)); break;
+      case 5:
+      case 7:
+      case 11: field.appendIntegers(tensor.integers); break;
+      case 9: tensor.raw = field.bytes(); break;
+      case 13: readEntry(field.bytes(), tensor.external); break;
+      case 14: tensor.isExternal = field.integer() == 1; break;
+    }
+  }
+  return tensor;
+}
+
+int64_t countElements(const Tensor::Dims& shape) {
+  if (shape.size() > kMaxRank) throw ModelError("has {} axes, and the limit is {}", shape.size(), kMaxRank);
+  int64_t count = 1;
+  for (const int64_t size : shape) {
+    if (size < 0 || __builtin_mul_overflow(count, std::max<int64_t>(size, 1), &count) ||
+        count > sym::kMaxSize) {
+      throw ModelError("has the impossible shape [{}]", fmt::join(shape, ", "));
+    }
+  }
+  return std::ranges::count(shape, 0) > 0 ? 0 : count;
+}
+
+void checkAmount(const Tensor::Dims& shape, size_t needed, size_t present, std::string_view unit) {
+  if (needed == present) return;
+  throw ModelError("has the shape [{}], which needs {} {}, but holds {}", fmt::join(shape, ", "), needed,
+                   unit, present);
+}
+
+size_t externalNumber(const TensorFields& fields, std::string_view key, size_t fallback) {
+  if (!fields.external.contains(key)) return fallback;
+  const std::string_view text = fields.external.at(key);
+  size_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || end != text.end()) throw ModelError("has the external {} {}", key, quote(text));
+  return number;
+}
+
+bool isInside(const fs::path& file, const fs::path& folder) {
+  return std::ranges::mismatch(folder, file).in1 == folder.end();
+}
+
+/// Links may lead only to the model's folder or, where the model is itself a link, to the folder of its
+/// target. The Hugging Face cache keeps a model and its data so.
+fs::path resolveExternal(const fs::path& model, std::string_view location) {
+  const fs::path relative = fs::path(location).lexically_normal();
+  if (location.empty() || location.find('\0') != std::string_view::npos || relative.is_absolute() ||
+      *relative.begin() == "..") {
+    throw ModelError("keeps its data in {}, which is not in the model's folder", quote(location));
+  }
+  try {
+    const fs::path folder = fs::canonical(fs::absolute(model).parent_path());
+    fs::path file = fs::canonical(folder / relative);
+    if (isInside(file, folder) || file.parent_path() == fs::canonical(model).parent_path()) return file;
+  } catch (const fs::filesystem_error& error) {
+    throw ModelError("keeps its data in {}, which cannot be read: {}", quote(location),
+                     error.code().message());
+  }
+  throw ModelError("keeps its data in {}, which links out of the model's folder", quote(location));
+}
+
+}  // namespace
+
+DType dtypeOf(int64_t elementType) {
+  static constexpr std::array kNames{
+      "undefined",      "float32",    "uint8",          "int8",       "uint16",    "int16",
+      "int32",          "int64",      "string",         "bool",       "float16",   "float64",
+      "uint32",         "uint64",     "complex64",      "complex128", "bfloat16",  "float8e4m3fn",
+      "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4",      "int4",      "float4e2m1",
+      "float8e8m0",     "uint2",      "int2",           "float6e2m3", "float6e3m2"};
+  if (elementType < 0 || elementType >= std::ssize(kNames)) {
+    throw ModelError("has the unknown element type {}", elementType);
+  }
+  if (const auto dtype = parseDType(kNames.at(elementType))) return *dtype;
+  throw ModelError("has the element type {}, which is not supported", kNames.at(elementType));
+}
+
+Tensor TensorReader::read(const StoredTensor& stored) {
+  return stored.isSparse ? readSparse(stored.message) : readDense(stored.message);
+}
+
+Tensor TensorReader::readDense(std::string_view message) {
+  TensorFields fields = readFields(message);
+  const DType dtype = dtypeOf(fields.elementType);
+  const size_t count = countElements(fields.shape);
+  const size_t bytes = count * byteSize(dtype);
+  if (fields.isExternal) {
+    const std::string_view location = fields.external["location"];
+    const auto file = openExternal(location);
+    const size_t offset = externalNumber(fields, "offset", 0);
+    checkAmount(fields.shape, bytes, externalNumber(fields, "length", bytes), "bytes");
+    if (offset > file->bytes().size() || bytes > file->bytes().size() - offset) {
+      throw ModelError("needs {} bytes at offset {} of {}, which has only {}", bytes, offset, quote(location),
+                       file->bytes().size());
+    }
+    return {dtype, fields.shape, file->bytes().data() + offset, file};
+  }
+  if (fields.raw) {
+    checkAmount(fields.shape, bytes, fields.raw->size(), "bytes");
+    return {dtype, fields.shape, fields.raw->data(), owner_};
+  }
+  if (dtype == DType::F32 || dtype == DType::F64) {
+    checkAmount(fields.shape, bytes, fields.reals.size(), "bytes");
+    const auto reals = std::make_shared<const std::string>(std::move(fields.reals));
+    return {dtype, fields.shape, reals->data(), reals};
+  }
+  checkAmount(fields.shape, count, fields.integers.size(), "elements");
+  // A 16-bit float is stored as its bits.
+  const Tensor stored =
+      Tensor::fromIntegers(isFloat(dtype) ? DType::U16 : dtype, fields.shape, fields.integers);
+  return {dtype, fields.shape, stored.data(), stored.owner()};
+}
+
+Tensor TensorReader::readSparse(std::string_view message) {
+  Tensor values;
+  std::vector<int64_t> indices;
+  Tensor::Dims shape;
+  for (Fields field(message); field.next();) {
+    if (field.number() == 1) values = readDense(field.bytes());
+    if (field.number() == 2) indices = readDense(field.bytes()).toIntegers();
+    if (field.number() == 3) field.appendIntegers(shape);
+  }
+  const int64_t width = byteSize(values.dtype());
+  const int64_t total = countElements(shape);
+  if (total * width > kMaxSparseBytes) throw ModelError("is sparse, and too large to be made dense");
+  // An element has one row-major position, or one coordinate per axis.
+  const Tensor::Dims extents = std::ssize(indices) == values.elementCount() ? Tensor::Dims{total} : shape;
+  checkAmount(shape, values.elementCount() * extents.size(), indices.size(), "indices");
+  Tensor dense = Tensor::allocate(values.dtype(), shape);
+  std::memset(dense.mutableData(), 0, dense.byteCount());
+  auto index = indices.begin();
+  for (int64_t i = 0; i < values.elementCount(); ++i) {
+    int64_t position = 0;
+    for (const int64_t extent : extents) {
+      if (*index < 0 || *index >= extent)
+        throw ModelError("has the sparse index {}, which is out of range", *index);
+      position = position * extent + *index++;
+    }
+    std::memcpy(dense.mutableData() + position * width, values.data() + i * width, width);
+  }
+  return dense;
+}
+
+std::shared_ptr<const MappedFile> TensorReader::openExternal(std::string_view location) {
+  if (!modelPath_) {
+    throw ModelError("keeps its data in the file {}\n  hint: import the model by its path", quote(location));
+  }
+  std::shared_ptr<const MappedFile>& file = files_[location];
+  try {
+    if (!file) file = MappedFile::open(resolveExternal(*modelPath_, location));
+  } catch (const InputError& error) {
+    throw ModelError("has external data, but {}", error.what());
+  }
+  return file;
+}
+
+}  // namespace kiln::frontend::onnx

@@ -1,0 +1,73 @@
+#include "frontend/onnx_import.h"
+
+#include "frontend/onnx/model_reader.h"
+#include "frontend/onnx/operators.h"
+#include "frontend/onnx/signature.h"
+#include "support/mapped_file.h"
+
+namespace kiln::frontend {
+namespace {
+
+using namespace onnx;
+
+std::string_view asText(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+ir::Module convertMainGraph(Import& import, const ir::Values& inputs) {
+  const Model& model = import.model;
+  for (const ir::Value& input : inputs) {
+    for (const sym::Expr& size : input->type.shape) sym::collectSymbols(size, import.inputSymbols);
+  }
+  FoldingBuilder builder;
+  const Frame frame{model.opsets.contains("") ? model.opsets.at("") : kNewestOpset};
+  Data outputs;
+  try {
+    outputs = Scope(import, builder, frame).convert(model.graph, {inputs.begin(), inputs.end()});
+  } catch (const NodeError&) {
+    throw;
+  } catch (const ModelError& error) {
+    throw ModelError("the model {}", error.what());
+  }
+
+  ir::Module module;
+  ir::Values results;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const std::string& name = module.outputNames.emplace_back(model.graph.outputs[i].name);
+    if (!std::holds_alternative<ir::Value>(outputs[i])) {
+      throw ModelError("output {} is not a tensor, as a model's outputs must be", quote(name));
+    }
+    results.push_back(tensorOf(outputs[i]));
+  }
+  module.main = builder.finishUsed(inputs, results);
+  return module;
+}
+
+ir::Module importModel(const Model& model, TensorReader tensors, const ImportOptions& options) {
+  checkSupport(model);
+  if (model.graph.outputs.empty()) throw ModelError("the model has no outputs");
+  Import import{model, std::move(tensors)};
+  return convertMainGraph(import, makeInputs(model.graph, options));
+}
+
+Model readFile(const std::string& path, const MappedFile& file) {
+  try {
+    return readModel(asText(file.bytes()));
+  } catch (const ModelError& error) {
+    throw ModelError("cannot read {}: {}", quote(path), error.what());
+  }
+}
+
+}  // namespace
+
+ir::Module importOnnxFile(const std::string& path, const ImportOptions& options) {
+  const auto file = MappedFile::open(path);
+  return importModel(readFile(path, *file), {file, path}, options);
+}
+
+ir::Module importOnnxBytes(std::span<const std::byte> bytes, std::shared_ptr<const void> owner,
+                           const ImportOptions& options) {
+  return importModel(readModel(asText(bytes)), {std::move(owner), std::nullopt}, options);
+}
+
+}  // namespace kiln::frontend
