@@ -15,3 +15,4 @@ set_target_properties(kiln_runtime PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT
 kiln_layer(sym USES support)
 kiln_layer(ir USES sym)
 kiln_layer(ops USES ir)
+kiln_layer(eval USES ir)

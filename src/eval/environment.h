@@ -1,0 +1,34 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "ir/value.h"
+
+namespace kiln::eval {
+
+/// The tensors and the symbols that have a value at some point of a run.
+class Environment {
+ public:
+  const Tensor& tensor(const ir::Value& value) const;
+  void bind(const ir::Value& value, Tensor tensor) { tensors_[value] = std::move(tensor); }
+  void release(const ir::Value& value) { tensors_.erase(value); }
+
+  void bind(const sym::Expr& symbol, int64_t value) { symbols_[symbol.asAtom()->id] = value; }
+  bool knows(const sym::Expr& symbol) const { return symbols_.contains(symbol.asAtom()->id); }
+  /// These throw InputError if the arithmetic overflows.
+  int64_t valueOf(const sym::Atom& atom) const;
+  int64_t valueOf(const sym::Expr& expr) const;
+  Tensor::Dims valuesOf(const sym::Exprs& exprs) const;
+
+ private:
+  std::unordered_map<ir::Value, Tensor> tensors_;
+  std::unordered_map<uint64_t, int64_t> symbols_;
+};
+
+/// What an atom that is no symbol gives for these operands.
+int64_t applyAtom(sym::Atom::Kind kind, int64_t left, int64_t right);
+
+/// Throws the InputError for an index that data chose, unless it is in range.
+void checkIndex(int64_t index, int64_t size, const std::string& origin);
+
+}  // namespace kiln::eval

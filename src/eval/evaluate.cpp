@@ -1,0 +1,88 @@
+#include "eval/evaluate.h"
+
+#include <algorithm>
+
+#include "eval/interpreter.h"
+#include "ir/structure.h"
+
+namespace kiln::eval {
+namespace {
+
+std::string signatureOf(const ir::Module& module) {
+  std::string text;
+  for (const ir::Value& input : module.inputs()) {
+    text += fmt::format("{}{}: {}", text.empty() ? "" : ", ", quote(input->name), input->type.toString());
+  }
+  return text.empty() ? "no inputs" : text;
+}
+
+void bindInput(const ir::Value& input, const Tensor& tensor, Environment& environment) {
+  const ir::Type& type = input->type;
+  const std::string mismatch =
+      fmt::format("input {} must be {}, not {}", quote(input->name), type.toString(), tensor.typeString());
+  if (tensor.dtype() != type.dtype || std::ssize(tensor.shape()) != type.rank()) throw InputError(mismatch);
+  for (int64_t axis = 0; axis < type.rank(); ++axis) {
+    const sym::Expr& expected = type.shape[axis];
+    const int64_t size = tensor.shape()[axis];
+    if (expected.isConstant()) {
+      if (size != expected.offset()) throw InputError(mismatch);
+    } else if (!environment.knows(expected)) {
+      const auto [lowest, highest] = expected.asAtom()->range;
+      if (size < lowest || size > highest) {
+        throw InputError("{}: {} must be from {} to {}", mismatch, expected, lowest, highest);
+      }
+      environment.bind(expected, size);
+    } else if (size != environment.valueOf(expected)) {
+      throw InputError("{}: {} is {} elsewhere", mismatch, expected, environment.valueOf(expected));
+    }
+  }
+  environment.bind(input, tensor);
+}
+
+Environment bindInputs(const ir::Module& module, const std::map<std::string, Tensor>& inputs) {
+  for (const auto& [name, tensor] : inputs) {
+    if (std::ranges::count(module.inputs(), name, &ir::ValueInfo::name) == 0) {
+      throw InputError("unknown input {}: the model takes {}", quote(name), signatureOf(module));
+    }
+  }
+  Environment environment;
+  for (const ir::Value& input : module.inputs()) {
+    const auto found = inputs.find(input->name);
+    if (found == inputs.end()) {
+      throw InputError("missing input {}: the model takes {}", quote(input->name), signatureOf(module));
+    }
+    bindInput(input, found->second, environment);
+  }
+  return environment;
+}
+
+bool isSymbolic(const ir::Attribute& attribute) {
+  const auto* exprs = std::get_if<sym::Exprs>(&attribute);
+  return exprs != nullptr && !std::ranges::all_of(*exprs, &sym::Expr::isConstant);
+}
+
+}  // namespace
+
+std::vector<Tensor> evaluate(const ir::Module& module, const std::map<std::string, Tensor>& inputs) {
+  Environment environment = bindInputs(module, inputs);
+  std::vector<Tensor> outputs = runBlock(module.main, environment);
+  for (Tensor& output : outputs) {
+    Tensor copy = Tensor::allocate(output.dtype(), output.shape());
+    output.copyTo(copy.mutableData());
+    output = std::move(copy);
+  }
+  return outputs;
+}
+
+bool isConstant(const ir::Node& node) {
+  return !ir::isStructural(*node.op) && std::ranges::all_of(node.inputs, [](const ir::Value& input) {
+    return input->constant.has_value();
+  }) && std::ranges::none_of(node.attributes, [](const auto& entry) { return isSymbolic(entry.second); });
+}
+
+std::vector<Tensor> evaluateConstant(const ir::Node& node) {
+  Environment environment;
+  return runNode(node, environment);
+}
+
+}  // namespace kiln::eval
