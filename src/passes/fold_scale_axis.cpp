@@ -1,0 +1,154 @@
+#include <algorithm>
+#include <cmath>
+
+#include "eval/evaluate.h"
+#include "ops/conv.h"
+#include "ops/elementwise.h"
+#include "ops/matmul.h"
+#include "passes/passes.h"
+#include "passes/rewriter.h"
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+using Reals = std::vector<double>;
+
+/// Where the output channels are, counted from the last axis.
+struct ChannelAxes {
+  int64_t ofResult;
+  int64_t ofWeights;
+};
+
+std::optional<ChannelAxes> channelAxesOf(const Node& node) {
+  if (!node.is(ops::kConv) && !node.is(ops::kConvTranspose) && !node.is(ops::kMatMul)) return std::nullopt;
+  const Type& weights = node.inputs[1]->type;
+  const int64_t rank = weights.rank();
+  // A scaled weight could leave the narrow range of a 16-bit float.
+  if (rank < 2 || (weights.dtype != DType::F32 && weights.dtype != DType::F64)) return std::nullopt;
+  if (!std::ranges::all_of(std::span(node.inputs).subspan(1),
+                           [](const Value& v) { return v->constant.has_value(); })) {
+    return std::nullopt;
+  }
+  if (node.is(ops::kMatMul)) return ChannelAxes{0, 0};
+  if (node.is(ops::kConv)) return ChannelAxes{rank - 2, rank - 1};
+  if (node.attributes.get<int64_t>("groups") != 1) return std::nullopt;
+  return ChannelAxes{rank - 2, rank - 2};
+}
+
+/// One number for each channel, if the value is a constant that varies along no other axis.
+std::optional<Reals> perChannel(const Value& value, int64_t axisFromEnd, size_t channels) {
+  if (!value->constant) return std::nullopt;
+  const Tensor& tensor = *value->constant;
+  if (tensor.elementCount() == 1) return Reals(channels, tensor.toFloats()[0]);
+  const int64_t axis = value->type.rank() - 1 - axisFromEnd;
+  if (axis < 0 || tensor.shape()[axis] != tensor.elementCount()) return std::nullopt;
+  return tensor.toFloats();
+}
+
+Value channelConstant(DType dtype, const Reals& values, int64_t axisFromEnd) {
+  Tensor::Dims shape(axisFromEnd + 1, 1);
+  shape.front() = std::ssize(values);
+  return makeConstant(Tensor::fromFloats(dtype, shape, values));
+}
+
+/// product * scale + shift, for each channel.
+struct Affine {
+  Reals scale;
+  Reals shift;
+
+  /// Follows this by adding, subtracting, multiplying or dividing.
+  Affine then(const Node& step, const Reals& operand) const {
+    Affine next = *this;
+    for (size_t c = 0; c < operand.size(); ++c) {
+      if (step.is(ops::kAdd) || step.is(ops::kSub)) {
+        next.shift[c] += step.is(ops::kAdd) ? operand[c] : -operand[c];
+      } else {
+        const double factor = step.is(ops::kMul) ? operand[c] : 1 / operand[c];
+        next.scale[c] *= factor;
+        next.shift[c] *= factor;
+      }
+    }
+    return next;
+  }
+
+  bool scales() const { return std::ranges::count(scale, 1.0) != std::ssize(scale); }
+  bool shifts() const { return std::ranges::count(shift, 0.0) != std::ssize(shift); }
+  bool isFinite() const {
+    const auto fits = [](double value) { return std::isfinite(static_cast<float>(value)); };
+    return std::ranges::all_of(scale, fits) && std::ranges::all_of(shift, fits);
+  }
+};
+
+/// The other operand of `step`, if it is an affine function of `x` that keeps the type.
+Value operandOf(const Node& step, const Value& x) {
+  const bool commutes = step.is(ops::kAdd) || step.is(ops::kMul);
+  if (!commutes && !step.is(ops::kSub) && !step.is(ops::kDiv)) return nullptr;
+  if (step.outputs[0]->type != x->type) return nullptr;
+  if (step.inputs[0] == x) return step.inputs[1];
+  return commutes ? step.inputs[0] : nullptr;
+}
+
+/// A whole chain of steps is folded when its product is reached, so that the weights are rewritten once.
+class Folder {
+ public:
+  explicit Folder(const Module& module) : uses_(usesIn(module.main)) {}
+
+  Values operator()(Builder& builder, const Node& node) {
+    if (const auto found = absorbed_.find(node.outputs.at(0)); found != absorbed_.end())
+      return {found->second};
+    const auto axes = channelAxesOf(node);
+    if (!axes) return {};
+    Values steps;
+    const Affine affine = followSteps(node, *axes, steps);
+    if (steps.empty() || (node.is(ops::kMatMul) && !affine.scales())) return {};
+    const Value result = rebuild(builder, node, *axes, affine);
+    for (const Value& step : steps) absorbed_[step] = result;
+    return {result};
+  }
+
+ private:
+  /// Gives all that the bias and the steps do, and lists the steps' outputs.
+  Affine followSteps(const Node& product, ChannelAxes axes, Values& steps) {
+    const Tensor& weights = *product.inputs[1]->constant;
+    const size_t channels = weights.shape().rbegin()[axes.ofWeights];
+    const bool mayScale = uses_[product.inputs[1]].count == 1 || weights.byteCount() <= kSmallConstantBytes;
+    const bool hasBias = product.inputs.size() > 2;
+    Affine affine{Reals(channels, 1), hasBias ? product.inputs[2]->constant->toFloats() : Reals(channels)};
+    for (Value x = product.outputs[0]; uses_[x].count == 1 && uses_[x].user != nullptr; x = steps.back()) {
+      const Node& step = *uses_[x].user;
+      const Value operand = operandOf(step, x);
+      const auto numbers = operand ? perChannel(operand, axes.ofResult, channels) : std::nullopt;
+      if (!numbers) break;
+      Affine next = affine.then(step, *numbers);
+      if (!next.isFinite() || (next.scales() && !mayScale)) break;
+      affine = std::move(next);
+      steps.push_back(step.outputs[0]);
+    }
+    return affine;
+  }
+
+  static Value rebuild(Builder& builder, const Node& product, ChannelAxes axes, const Affine& affine) {
+    Value weights = product.inputs[1];
+    const DType dtype = weights->type.dtype;
+    if (affine.scales()) {
+      const Node scaling{&ops::kMul, {weights, channelConstant(dtype, affine.scale, axes.ofWeights)}};
+      weights = makeConstant(eval::evaluateConstant(scaling)[0]);
+    }
+    Values inputs{product.inputs[0], weights};
+    if (!affine.shifts()) return builder.add(*product.op, inputs, product.attributes);
+    const Value bias = channelConstant(dtype, affine.shift, 0);
+    if (product.is(ops::kMatMul)) return ops::add(builder, builder.add(ops::kMatMul, inputs), bias);
+    inputs.push_back(bias);
+    return builder.add(*product.op, inputs, product.attributes);
+  }
+
+  std::unordered_map<Value, Uses> uses_;
+  std::unordered_map<Value, Value> absorbed_;
+};
+
+}  // namespace
+
+Module foldScaleAxis(const Module& module) { return rewrite(module, Folder(module)); }
+
+}  // namespace kiln::passes

@@ -1,0 +1,86 @@
+#include "passes/rewriter.h"
+
+#include "ir/structure.h"
+#include "ops/movement.h"
+#include "passes/passes.h"
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+
+void countUses(const Block& block, std::unordered_map<Value, Uses>& uses) {
+  for (const Node& node : block.nodes) {
+    for (const Value& input : node.inputs) {
+      Uses& entry = uses[input];
+      entry = {entry.count + 1, &node};
+    }
+    for (const Block& inner : node.blocks) countUses(inner, uses);
+  }
+  for (const Value& result : block.results) ++uses[result].count;
+}
+
+class Rewriter {
+ public:
+  Rewriter(const Module& module, const Rule& rule) : rule_(rule), usesLeft_(usesIn(module.main)) {}
+
+  Block rewriteBlock(const Block& block, const Builder* outer) {
+    Builder builder(outer);
+    for (const Node& node : block.nodes) rewriteNode(node, builder);
+    return builder.finish(block.parameters, take(block.results));
+  }
+
+ private:
+  void rewriteNode(const Node& old, Builder& builder) {
+    builder.setOrigin(old.origin);
+    if (old.is(kRequire)) {
+      builder.require(requirementOf(old));
+      return;
+    }
+    Node node{old.op, take(old.inputs), old.attributes, old.outputs, old.origin, {}, old.defines};
+    for (const Block& block : old.blocks) node.blocks.push_back(rewriteBlock(block, &builder));
+    const Values results = isStructural(*old.op) ? Values() : rule_(builder, node);
+    if (results.empty()) builder.append(std::move(node));
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Value& output = old.outputs.at(i);
+      if (!usesLeft_.contains(output)) continue;
+      const bool fits = results[i]->type == output->type;
+      replacements_[output] = fits ? results[i] : ops::reshape(builder, results[i], output->type.shape);
+    }
+  }
+
+  /// What stands for each value now. It is forgotten after its last use, which frees a temporary constant.
+  Values take(Values values) {
+    for (Value& value : values) {
+      const auto found = replacements_.find(value);
+      if (found == replacements_.end()) continue;
+      const bool isLast = --usesLeft_[value].count == 0;
+      value = found->second;
+      if (isLast) replacements_.erase(found);
+    }
+    return values;
+  }
+
+  const Rule& rule_;
+  std::unordered_map<Value, Uses> usesLeft_;
+  std::unordered_map<Value, Value> replacements_;
+};
+
+}  // namespace
+
+Module rewrite(const Module& module, const Rule& rule) {
+  return eliminateDeadCode({Rewriter(module, rule).rewriteBlock(module.main, nullptr), module.outputNames});
+}
+
+Values expand(Builder& builder, const Node& node) {
+  Call call{node.inputs, node.attributes};
+  return node.op->expand(builder, call);
+}
+
+std::unordered_map<Value, Uses> usesIn(const Block& block) {
+  std::unordered_map<Value, Uses> uses;
+  countUses(block, uses);
+  return uses;
+}
+
+}  // namespace kiln::passes
