@@ -26,9 +26,21 @@ DType fromDlpack(DLDataType type, std::string_view inputName) {
                    type.code, type.bits, type.lanes);
 }
 
+DLTensor describe(Tensor& tensor) {
+  return {.data = tensor.mutableData(),
+          .device = {kDLCPU, 0},
+          .ndim = static_cast<int>(tensor.shape().size()),
+          .dtype = toDlpack(tensor.dtype()),
+          .shape = const_cast<int64_t*>(tensor.shape().data()),
+          .strides = const_cast<int64_t*>(tensor.strides().data()),
+          .byte_offset = 0};
+}
+
 struct Exported {
+  static void destroy(DLManagedTensor* self) { delete static_cast<Exported*>(self->manager_ctx); }
+
   Tensor tensor;
-  DLManagedTensor managed{};
+  DLManagedTensor managed{describe(tensor), this, destroy};
 };
 
 }  // namespace
@@ -55,16 +67,6 @@ Tensor viewDlpack(const DLTensor& tensor, std::string_view inputName) {
 
 OwnedDlpack toDlpack(Tensor tensor) {
   auto* exported = new Exported{std::move(tensor)};
-  Tensor& kept = exported->tensor;
-  exported->managed.dl_tensor = {.data = kept.mutableData(),
-                                 .device = {kDLCPU, 0},
-                                 .ndim = static_cast<int>(kept.shape().size()),
-                                 .dtype = toDlpack(kept.dtype()),
-                                 .shape = const_cast<int64_t*>(kept.shape().data()),
-                                 .strides = const_cast<int64_t*>(kept.strides().data()),
-                                 .byte_offset = 0};
-  exported->managed.manager_ctx = exported;
-  exported->managed.deleter = [](DLManagedTensor* self) { delete static_cast<Exported*>(self->manager_ctx); };
   return OwnedDlpack(&exported->managed);
 }
 
