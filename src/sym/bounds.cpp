@@ -74,8 +74,9 @@ bool provesByCases(const Expr& expr, int splitsLeft) {
   for (const Term& term : expr.terms()) {
     for (const AtomRef& choice : term.factors) {
       if (choice->kind != Atom::Kind::Min && choice->kind != Atom::Kind::Max) continue;
-      const Expr weight = mapFactors(
-          toExpr(term), [&](const AtomRef& atom) { return &atom == &choice ? Expr(1) : Expr(atom); });
+      Term others = term;
+      others.factors.erase(std::ranges::find(others.factors, choice));
+      const Expr weight = toExpr(others);
       const auto holdsFor = [&](const Expr& operand) {
         return proves(expr - toExpr(term) + weight * operand, splitsLeft - 1);
       };

@@ -140,7 +140,11 @@ Expr floorDiv(const Expr& a, const Expr& b) {
 }
 
 Expr mod(const Expr& a, const Expr& b) {
-  if (a == 0 || b == 0) return 0;
+  if (a == 0 || b == 0 || b == -1) return 0;
+  if (a.isConstant() && b.isConstant()) {
+    const int64_t remainder = a.offset() % b.offset();
+    return remainder != 0 && (remainder < 0) != (b.offset() < 0) ? remainder + b.offset() : remainder;
+  }
   if (b.isConstant() && b.offset() < 0) return -mod(-a, -b);
   if (!provesNonNegative(b)) return makeAtom(Atom::Kind::Mod, a, b);
   const Expr remainder = splitMultiples(a, b).remainder;
