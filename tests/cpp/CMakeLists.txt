@@ -20,3 +20,6 @@ foreach(stamp 1 2)
   target_compile_definitions(runtime_test PRIVATE KERNELS_${stamp}="$<TARGET_FILE:test_kernels_${stamp}>")
   add_dependencies(runtime_test test_kernels_${stamp})
 endforeach()
+
+set(graph_layers kiln_support_layer kiln_sym_layer kiln_ir_layer kiln_ops_layer kiln_eval_layer)
+kiln_test(sym kiln_support_layer kiln_sym_layer)
