@@ -99,6 +99,16 @@ std::optional<Expr> modulusRatio(const Expr& expr, const Expr& divisor) {
   return split.remainder == 0 ? std::optional(split.quotient) : std::nullopt;
 }
 
+/// (a + b / c) / divisor is (a * c + b) / (c * divisor) for a positive constant c.
+std::optional<Expr> mergeDivisions(const Expr& dividend, const Expr& divisor) {
+  for (const Term& term : dividend.terms()) {
+    const Atom* inner = toExpr(term).asAtom();
+    if (inner == nullptr || inner->kind != Atom::Kind::FloorDiv || !inner->right.isConstant()) continue;
+    return floorDiv((dividend - toExpr(term)) * inner->right + inner->left, inner->right * divisor);
+  }
+  return std::nullopt;
+}
+
 Expr divideRemainder(const Expr& remainder, const Expr& divisor) {
   if (remainder == 0 || isBelow(remainder, divisor)) return 0;
   if (const auto digits = splitDigits(remainder, divisor)) return floorDiv(digits->high, digits->cofactor);
@@ -107,6 +117,7 @@ Expr divideRemainder(const Expr& remainder, const Expr& divisor) {
     return floorDiv(atom->left, atom->right * divisor);
   }
   if (const auto ratio = modulusRatio(remainder, divisor)) return mod(floorDiv(atom->left, divisor), *ratio);
+  if (const auto merged = mergeDivisions(remainder, divisor)) return *merged;
   return makeAtom(Atom::Kind::FloorDiv, remainder, divisor);
 }
 
