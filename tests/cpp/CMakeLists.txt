@@ -23,3 +23,7 @@ endforeach()
 
 set(graph_layers kiln_support_layer kiln_sym_layer kiln_ir_layer kiln_ops_layer kiln_eval_layer)
 kiln_test(sym kiln_support_layer kiln_sym_layer)
+kiln_test(ir ${graph_layers} GTest::gmock)
+kiln_test(ops ${graph_layers} GTest::gmock)
+kiln_test(eval ${graph_layers} GTest::gmock)
+kiln_test(passes ${graph_layers} kiln_passes_layer GTest::gmock)
