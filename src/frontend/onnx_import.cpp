@@ -2,7 +2,9 @@
 
 #include "frontend/onnx/model_reader.h"
 #include "frontend/onnx/operators.h"
+#include "frontend/onnx/row_independence.h"
 #include "frontend/onnx/signature.h"
+#include "frontend/onnx/specialize.h"
 #include "support/mapped_file.h"
 
 namespace kiln::frontend {
@@ -43,11 +45,41 @@ ir::Module convertMainGraph(Import& import, const ir::Values& inputs) {
   return module;
 }
 
+ir::Module changeBatch(Import import, const BatchRequest& request) {
+  const ir::Values inputs = makeInputs(import.model.graph, request.symbolic);
+  const sym::Expr& batch = inputs[request.input]->type.shape[request.axis];
+  import.batch = BatchChange{batch};
+  ir::Module module = convertMainGraph(import, inputs);
+  checkRowsIndependent(module, batch);
+  if (request.size) module = specialize(module, batch, *request.size);
+  for (const std::string& note : import.batch->notes) {
+    if (request.symbolic.report) request.symbolic.report(note);
+  }
+  return module;
+}
+
+ir::Module convertModel(const Import& start, const ImportOptions& options) {
+  const Graph& graph = start.model.graph;
+  const ir::Values inputs = makeInputs(graph, options);
+  if (const auto request = findBatchRequest(graph, options, 0)) return changeBatch(start, *request);
+  try {
+    Import import = start;
+    return convertMainGraph(import, inputs);
+  } catch (const NodeError&) {
+    // The second axis is the batch of a time-major model, but may as well be a length or a channel count.
+    if (const auto request = findBatchRequest(graph, options, 1)) return changeBatch(start, *request);
+    throw;
+  }
+}
+
 ir::Module importModel(const Model& model, TensorReader tensors, const ImportOptions& options) {
   checkSupport(model);
   if (model.graph.outputs.empty()) throw ModelError("the model has no outputs");
-  Import import{model, std::move(tensors)};
-  return convertMainGraph(import, makeInputs(model.graph, options));
+  try {
+    return convertModel({model, std::move(tensors)}, options);
+  } catch (const NodeError& error) {
+    throw ModelError(error.what() + changedShapeHint(model.graph, options));
+  }
 }
 
 Model readFile(const std::string& path, const MappedFile& file) {

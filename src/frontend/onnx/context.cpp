@@ -35,8 +35,9 @@ int64_t listLength(const ir::Value& value) {
 
 }  // namespace
 
-Context::Context(const Scope& scope, const Node& node, Data inputs, AttributeMap attributes)
-    : builder(scope.builder()),
+Context::Context(const Scope& scope, FoldingBuilder& builder, const Node& node, Data inputs,
+                 AttributeMap attributes)
+    : builder(builder),
       opset(scope.frame().opset),
       scope(scope),
       node_(node),

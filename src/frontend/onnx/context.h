@@ -15,11 +15,19 @@ constexpr sym::Range kOffsetRange{-sym::kMaxSize, sym::kMaxSize};
 /// message continues `node "name" ...`, as those of the converters do.
 class Context {
  public:
-  Context(const Scope& scope, const Node& node, Data inputs, AttributeMap attributes);
+  Context(const Scope& scope, FoldingBuilder& builder, const Node& node, Data inputs,
+          AttributeMap attributes);
 
   FoldingBuilder& builder;
   const int64_t opset;
   const Scope& scope;
+
+  /// The same node, for building a nested block.
+  Context inside(FoldingBuilder& nested) const { return {scope, nested, node_, inputs_, attributes_}; }
+  /// Adds the nodes of a graph attribute and gives its outputs.
+  Data convertGraph(std::string_view name, const Data& inputs = {}) const {
+    return scope.convertNested(graph(name), builder, inputs);
+  }
 
   // Inputs and outputs, by position.
 

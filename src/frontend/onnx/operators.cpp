@@ -6,11 +6,25 @@
 namespace kiln::frontend::onnx {
 namespace {
 
+// clang-format off
 constexpr std::array kFamilies{
-    activationConverters, creationConverters, elementwiseConverters,   indexingConverters,
-    linearConverters,     movementConverters, normalizationConverters, reductionConverters,
-    shapeConverters,      windowConverters,
+    activationConverters,
+    controlFlowConverters,
+    creationConverters,
+    elementwiseConverters,
+    indexingConverters,
+    linearAttentionConverters,
+    linearConverters,
+    movementConverters,
+    normalizationConverters,
+    packingConverters,
+    recurrentConverters,
+    reductionConverters,
+    sequenceConverters,
+    shapeConverters,
+    windowConverters,
 };
+// clang-format on
 
 Converters allConverters() {
   Converters all;

@@ -14,13 +14,18 @@ void checkSupport(const Model& model);
 
 // One for each file in converters/. operators.cpp lists them again.
 Converters activationConverters();
+Converters controlFlowConverters();
 Converters creationConverters();
 Converters elementwiseConverters();
 Converters indexingConverters();
+Converters linearAttentionConverters();
 Converters linearConverters();
 Converters movementConverters();
 Converters normalizationConverters();
+Converters packingConverters();
+Converters recurrentConverters();
 Converters reductionConverters();
+Converters sequenceConverters();
 Converters shapeConverters();
 Converters windowConverters();
 

@@ -75,7 +75,7 @@ void Scope::convertNode(const Node& node) {
   if (const Function* function = import_.model.functionOf(node)) {
     outputs = callFunction(*function, std::move(inputs), attributesOf(node));
   } else {
-    Context context(*this, node, std::move(inputs), attributesOf(node));
+    Context context(*this, builder_, node, std::move(inputs), attributesOf(node));
     outputs = (*findConverter(node))(context).data;
   }
 

@@ -18,6 +18,15 @@ class NodeError : public ModelError {
   NodeError(std::string_view label, std::string_view cause) : ModelError("node {} {}", quote(label), cause) {}
 };
 
+/// A change of the batch size of a model that was exported at batch 1; see batch_change.h.
+struct BatchChange {
+  /// A symbol, even where a number is asked for, so that the batch axis can be told from others.
+  sym::Expr size;
+  /// For the sizes into which a reshape has merged the batch: how many runs of whole batches they hold.
+  std::map<sym::Expr, sym::Expr> outerRuns;
+  std::vector<std::string> notes;
+};
+
 /// What all the graphs of one import share.
 struct Import {
   const Model& model;
@@ -25,6 +34,7 @@ struct Import {
   /// The symbols in the shapes of the model's inputs.
   std::set<sym::Expr> inputSymbols;
   std::unordered_map<const StoredTensor*, ir::Value> initializers;
+  std::optional<BatchChange> batch;
   int64_t convertedNodes = 0;
 };
 
@@ -54,7 +64,6 @@ class Scope {
 
   Import& import() const { return import_; }
   const Frame& frame() const { return frame_; }
-  FoldingBuilder& builder() const { return builder_; }
 
  private:
   void convertNode(const Node& node);

@@ -10,6 +10,7 @@
 namespace kiln::frontend::onnx {
 namespace {
 
+using Given = std::variant<int64_t, std::string>;
 using Declarations = std::vector<const ValueDeclaration*>;
 
 void checkNames(const Declarations& inputs, const ImportOptions& options) {
@@ -58,6 +59,15 @@ std::map<std::string_view, Dimension> replacedNames(const Declarations& inputs,
     }
   }
   return replaced;
+}
+
+/// Puts `name` at `axis` if that has the batch size, or else where a 1 became it, as in an LSTM's state.
+void nameBatchAxis(const std::vector<Dimension>& declared, size_t axis, const Given& batch, const Given& name,
+                   std::vector<Given>& given) {
+  if (axis >= given.size() || given[axis] != batch || declared[axis].size.value_or(1) != 1) {
+    for (axis = 0; axis < given.size() && (given[axis] != batch || declared[axis].size != 1);) ++axis;
+  }
+  if (axis < given.size()) given[axis] = name;
 }
 
 class InputMaker {
@@ -112,6 +122,51 @@ ir::Values makeInputs(const Graph& graph, const ImportOptions& options) {
     }
   }
   return values;
+}
+
+std::optional<BatchRequest> findBatchRequest(const Graph& graph, const ImportOptions& options, size_t axis) {
+  const Declarations inputs = parametersOf(graph);
+  const auto changes = [&](const ValueDeclaration* input) {
+    const auto given = givenShape(*input, options);
+    return given && input->shape && axis < given->size() && (*input->shape)[axis].size == 1 &&
+           (*given)[axis].size != 1;
+  };
+  const auto first = std::ranges::find_if(inputs, changes);
+  if (first == inputs.end()) return std::nullopt;
+
+  const Given batch = options.shapes.at(std::string((*first)->name))[axis];
+  BatchRequest request{options, static_cast<size_t>(first - inputs.begin()), axis};
+  if (const auto* size = std::get_if<int64_t>(&batch)) request.size = *size;
+  // A symbol that is named as the number reads naturally in messages.
+  const Given name = request.size ? std::to_string(*request.size) : batch;
+  if (name == Given("") || name == Given("?"))
+    throw InputError("the changed batch size needs a number or a name");
+  for (const ValueDeclaration* input : inputs) {
+    const auto found = request.symbolic.shapes.find(std::string(input->name));
+    if (found == request.symbolic.shapes.end() || !input->shape) continue;
+    if (changes(input) && found->second[axis] != batch) {
+      throw InputError("inputs {} and {} are given different batch sizes", quote((*first)->name),
+                       quote(input->name));
+    }
+    nameBatchAxis(*input->shape, axis, batch, name, found->second);
+  }
+  return request;
+}
+
+std::string changedShapeHint(const Graph& graph, const ImportOptions& options) {
+  for (const ValueDeclaration* input : parametersOf(graph)) {
+    const auto given = givenShape(*input, options);
+    if (!given || !input->shape) continue;
+    const auto keeps = [](const Dimension& own, const Dimension& other) {
+      return !own.size || own.size == other.size;
+    };
+    if (std::ranges::equal(*input->shape, *given, keeps)) continue;
+    std::vector<std::string> sizes;
+    for (const Dimension& own : *input->shape) sizes.push_back(own.size ? std::to_string(*own.size) : "?");
+    return fmt::format("\n  hint: input {} was changed from [{}], and the model may have that shape built in",
+                       quote(input->name), fmt::join(sizes, ", "));
+  }
+  return "";
 }
 
 }  // namespace kiln::frontend::onnx

@@ -1,3 +1,4 @@
+#include "frontend/onnx/batch_change.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/positions.h"
 #include "ops/axes.h"
@@ -33,8 +34,9 @@ ir::Value gather(Context& context) {
 }
 
 ir::Value gatherElements(Context& context) {
-  return ops::gatherElements(context.builder, context[0], context[1],
-                             context.axis(context[0]->type.rank(), 0));
+  const ir::Value indices = repeatOverBatch(context, context[1], context[0]->type.shape);
+  const ir::Value x = repeatOverBatch(context, context[0], indices->type.shape);
+  return ops::gatherElements(context.builder, x, indices, context.axis(x->type.rank(), 0));
 }
 
 ir::Value gatherNd(Context& context) {

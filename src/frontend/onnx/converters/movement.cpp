@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/onnx/axis_list.h"
+#include "frontend/onnx/batch_change.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/size_logic.h"
 #include "ops/axes.h"
@@ -27,7 +28,14 @@ ir::Value concat(Context& context) {
   // PyTorch lets an empty vector join tensors of any rank.
   const auto isEmptyVector = [](const ir::Value& part) { return part->type.shape == ir::Shape{0}; };
   if (!std::ranges::all_of(parts, isEmptyVector)) std::erase_if(parts, isEmptyVector);
-  return ops::concat(context.builder, parts, context.axis(parts[0]->type.rank()));
+  const int64_t axis = context.axis(parts[0]->type.rank());
+  if (const auto& batch = context.scope.import().batch) {
+    const auto model = std::ranges::find_if(
+        parts, [&](const ir::Value& part) { return std::ranges::count(part->type.shape, batch->size) > 0; });
+    const ir::Shape like = model != parts.end() ? (*model)->type.shape : ir::Shape();
+    for (ir::Value& part : parts) part = repeatOverBatch(context, part, like);
+  }
+  return ops::concat(context.builder, parts, axis);
 }
 
 /// Models write "to the end" as the largest integer, on which arithmetic would overflow.
@@ -86,7 +94,8 @@ ir::Value slice(Context& context) {
   ir::Shape shape = x->type.shape;
   for (int64_t axis = 0; axis < rank; ++axis) {
     if (axes.lists(axis) == 0) continue;
-    const Span span = spanOf(context, shape[axis], starts[axis], ends[axis], steps[axis]);
+    Span span = spanOf(context, shape[axis], starts[axis], ends[axis], steps[axis]);
+    if (steps[axis] == 1 && takesWholeBatch(context, shape[axis], span.size)) span = {0, shape[axis]};
     starts[axis] = span.start;
     shape[axis] = axes.constants() ? span.size : context.builder.nameSize(span.size);
     if (sym::provesAtMost(span.size, 1)) steps[axis] = 1;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "frontend/onnx/axis_list.h"
+#include "frontend/onnx/batch_change.h"
 #include "frontend/onnx/broadcasting.h"
 #include "frontend/onnx/model_reader.h"
 #include "frontend/onnx/operators.h"
@@ -52,6 +53,7 @@ ir::Shape resolveTarget(Context& context, const ir::Type& from, ir::Shape target
   }
   if (std::ranges::count(target, -1) > 1)
     throw ModelError("has more than one -1 in the shape {}", sym::toString(target));
+  target = reshapeOverBatch(context, from.shape, target);
   if (const auto inferred = std::ranges::find(target, -1); inferred != target.end()) {
     *inferred = sym::floorDiv(from.elementCount(), -sym::product(target));
   }

@@ -1,0 +1,242 @@
+#include "frontend/onnx/batch_change.h"
+#include "frontend/onnx/gate_activations.h"
+#include "frontend/onnx/loops.h"
+#include "frontend/onnx/operators.h"
+#include "ops/concat.h"
+#include "ops/constants.h"
+#include "ops/elementwise.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
+
+namespace kiln::frontend::onnx {
+namespace {
+
+using ir::Builder;
+using ir::Value;
+using sym::Expr;
+
+enum Slot : size_t { kData, kWeights, kRecurrence, kBias, kLengths, kInitialState, kPeepholes = 7 };
+
+/// The weights of one direction.
+struct Cell {
+  const Context& context;
+  Expr hidden;
+  /// [hidden, gates * hidden]
+  Value recurrence;
+  /// Null unless the step must add it itself.
+  Value recurrentBias;
+  Value peepholes;
+  std::span<const Activation> activations;
+
+  /// The columns of `count` gates from `first` on.
+  Value gates(Builder& builder, const Value& x, int64_t first, int64_t count = 1) const {
+    return ops::sliceAxis(builder, x, -1, first * hidden, count * hidden);
+  }
+
+  Value activate(Builder& builder, size_t function, Value x) const {
+    if (context.hasAttribute("clip")) {
+      x = ops::maximum(builder, x, ops::scalar(x->type.dtype, -context.real("clip")));
+      x = ops::minimum(builder, x, ops::scalar(x->type.dtype, context.real("clip")));
+    }
+    return activations[function](builder, x);
+  }
+};
+
+struct CellKind {
+  int64_t gates;
+  size_t states;
+  std::vector<std::string_view> activations;
+  /// The next states, given the projected input of one time step.
+  ir::Values (*step)(Builder&, const Cell&, const Value& input, const ir::Values& states);
+};
+
+Value oneMinus(Builder& builder, const Value& x) {
+  return ops::sub(builder, ops::scalar(x->type.dtype, 1), x);
+}
+
+ir::Values simpleStep(Builder& builder, const Cell& cell, const Value& input, const ir::Values& states) {
+  return {
+      cell.activate(builder, 0, ops::add(builder, ops::matmul(builder, states[0], cell.recurrence), input))};
+}
+
+/// The gates are update, reset and candidate.
+ir::Values gruStep(Builder& builder, const Cell& cell, const Value& input, const ir::Values& states) {
+  const Value& hidden = states[0];
+  const bool resetsLast = cell.context.flag("linear_before_reset");
+  Value recurrent =
+      ops::matmul(builder, hidden, resetsLast ? cell.recurrence : cell.gates(builder, cell.recurrence, 0, 2));
+  if (cell.recurrentBias) recurrent = ops::add(builder, recurrent, cell.recurrentBias);
+  const auto gate = [&](int64_t position) {
+    const Value own = cell.gates(builder, input, position);
+    return cell.activate(builder, 0, ops::add(builder, own, cell.gates(builder, recurrent, position)));
+  };
+  const Value update = gate(0);
+  const Value reset = gate(1);
+  const Value past = resetsLast ? cell.gates(builder, recurrent, 2) : hidden;
+  Value remembered = ops::mul(builder, reset, past);
+  if (!resetsLast) remembered = ops::matmul(builder, remembered, cell.gates(builder, cell.recurrence, 2));
+  const Value candidate =
+      cell.activate(builder, 1, ops::add(builder, remembered, cell.gates(builder, input, 2)));
+  const Value kept = ops::mul(builder, update, hidden);
+  return {ops::add(builder, ops::mul(builder, oneMinus(builder, update), candidate), kept)};
+}
+
+/// The gates are input, output, forget and candidate.
+ir::Values lstmStep(Builder& builder, const Cell& cell, const Value& input, const ir::Values& states) {
+  const Value sums = ops::add(builder, ops::matmul(builder, states[0], cell.recurrence), input);
+  const auto gate = [&](int64_t position, const Value& memory) {
+    Value sum = cell.gates(builder, sums, position);
+    if (cell.peepholes)
+      sum = ops::add(builder, sum, ops::mul(builder, cell.gates(builder, cell.peepholes, position), memory));
+    return cell.activate(builder, 0, sum);
+  };
+  const Value admit = gate(0, states[1]);
+  const Value forget = cell.context.flag("input_forget") ? oneMinus(builder, admit) : gate(2, states[1]);
+  const Value admitted = ops::mul(builder, admit, cell.activate(builder, 1, cell.gates(builder, sums, 3)));
+  const Value memory = ops::add(builder, ops::mul(builder, forget, states[1]), admitted);
+  const Value output = gate(1, memory);
+  return {ops::mul(builder, output, cell.activations[2](builder, memory)), memory};
+}
+
+class Recurrence {
+ public:
+  Recurrence(Context& context, const CellKind& kind)
+      : context_(context),
+        builder_(context.builder),
+        kind_(kind),
+        isBatchFirst_(context.flag("layout")),
+        direction_(context.choice("direction", {"forward", "reverse", "bidirectional"})),
+        directions_(direction_ == "bidirectional" ? 2 : 1),
+        activations_(gateActivations(context, kind.activations, directions_)),
+        data_(timeFirst(kData)),
+        hidden_(context.ofRank(kRecurrence, 3)->type.shape[2]) {}
+
+  /// The hidden state at every step, and then the last value of each state.
+  ir::Values convert() {
+    std::vector<ir::Values> parts(1 + kind_.states);
+    for (int64_t direction = 0; direction < directions_; ++direction) {
+      const Trip result = run(direction);
+      parts[0].push_back(ops::unsqueeze(builder_, result.stacked[0], {1}));
+      for (size_t i = 0; i < kind_.states; ++i)
+        parts[1 + i].push_back(ops::unsqueeze(builder_, tensorOf(result.carried[i]), {0}));
+    }
+    ir::Values outputs;
+    for (const ir::Values& part : parts) {
+      const Value joined = ops::cast(builder_, ops::concat(builder_, part, -3), context_[kData]->type.dtype);
+      outputs.push_back(isBatchFirst_ ? moveAxis(builder_, joined, -2, 0) : joined);
+    }
+    return outputs;
+  }
+
+ private:
+  Value widen(const Value& x) const { return ops::cast(builder_, x, ops::workingType(x->type.dtype)); }
+
+  Value timeFirst(size_t slot) const {
+    const Value x = widen(context_.ofRank(slot, 3));
+    return isBatchFirst_ ? moveAxis(builder_, x, 0, 1) : x;
+  }
+
+  /// One direction's part of an input, which must have this shape. Null if the input is omitted.
+  Value weights(size_t slot, int64_t direction, const ir::Shape& shape) const {
+    if (!context_.has(slot)) return nullptr;
+    const ir::Type& type = context_.ofRank(slot, 1 + std::ssize(shape))->type;
+    for (int64_t axis = 0; axis < type.rank(); ++axis) {
+      context_.requireEqual(
+          type.shape[axis], axis == 0 ? directions_ : shape[axis - 1],
+          fmt::format("has a size of {{}} on axis {} of input {}, where it needs {{}}", axis, slot));
+    }
+    return sliceAt(builder_, widen(context_[slot]), 0, direction);
+  }
+
+  Data initialStates(int64_t direction) const {
+    const ir::Shape shape{data_->type.shape[1], hidden_};
+    Data states;
+    for (size_t slot = kInitialState; slot < kInitialState + kind_.states; ++slot) {
+      const Value state =
+          context_.has(slot)
+              ? repeatOverBatch(context_, sliceAt(builder_, timeFirst(slot), 0, direction), shape)
+              : ops::scalar(data_->type.dtype, 0);
+      states.emplace_back(ops::broadcastTo(builder_, state, shape));
+    }
+    return states;
+  }
+
+  /// The input's share of all gates at all steps, as one product outside the loop.
+  Value project(int64_t direction, Cell& cell) const {
+    const Expr width = kind_.gates * hidden_;
+    context_.ofRank(kWeights, 3);
+    Value sums = ops::matmul(
+        builder_, data_,
+        ops::transpose(builder_, weights(kWeights, direction, {width, data_->type.shape[2]}), {1, 0}));
+    const Value biases = weights(kBias, direction, {2 * width});
+    if (!biases) return sums;
+    const Value own = cell.gates(builder_, biases, 0, kind_.gates);
+    const Value recurrent = cell.gates(builder_, biases, kind_.gates, kind_.gates);
+    if (context_.flag("linear_before_reset")) cell.recurrentBias = recurrent;
+    return ops::add(builder_, sums, cell.recurrentBias ? own : ops::add(builder_, own, recurrent));
+  }
+
+  Trip run(int64_t direction) const {
+    const size_t functions = kind_.activations.size();
+    Cell cell{.context = context_,
+              .hidden = hidden_,
+              .recurrence = ops::transpose(
+                  builder_, weights(kRecurrence, direction, {kind_.gates * hidden_, hidden_}), {1, 0}),
+              .peepholes = weights(kPeepholes, direction, {3 * hidden_}),
+              .activations = std::span(activations_).subspan(direction * functions, functions)};
+    const Value projected = project(direction, cell);
+    const Expr& steps = data_->type.shape[0];
+    const bool isReversed = direction == 1 || direction_ == "reverse";
+    Trip result =
+        addLoop(context_, steps, initialStates(direction),
+                [&](Context& inner, const Expr& trip, const Data& carried) {
+                  return step(inner.builder, cell, projected, isReversed ? steps - 1 - trip : trip, carried);
+                });
+    if (isReversed) result.stacked[0] = reverseFirstAxis(builder_, result.stacked[0]);
+    return result;
+  }
+
+  Trip step(Builder& builder, const Cell& cell, const Value& projected, const Expr& time,
+            const Data& carried) const {
+    ir::Values states;
+    for (const Datum& state : carried) states.push_back(tensorOf(state));
+    ir::Values next = kind_.step(builder, cell, sliceAt(builder, projected, 0, time), states);
+    Value output = next[0];
+    if (context_.has(kLengths)) {
+      // Past its own length a sequence keeps its states and gives zeros.
+      const Value lengths =
+          ops::unsqueeze(builder, ops::cast(builder, context_.ofRank(kLengths, 1), DType::I64), {1});
+      const Value isRunning = ops::less(builder, ops::sizes(builder, {time}, {}), lengths);
+      output = ops::select(builder, isRunning, output, ops::scalar(output->type.dtype, 0));
+      for (size_t i = 0; i < next.size(); ++i) next[i] = ops::select(builder, isRunning, next[i], states[i]);
+    }
+    return {{next.begin(), next.end()}, {output}};
+  }
+
+  const Context& context_;
+  Builder& builder_;
+  const CellKind& kind_;
+  bool isBatchFirst_;
+  std::string_view direction_;
+  int64_t directions_;
+  std::vector<Activation> activations_;
+  /// [steps, batch, features]
+  Value data_;
+  Expr hidden_;
+};
+
+Converter recurrent(CellKind kind) {
+  return [kind = std::move(kind)](Context& context) { return Recurrence(context, kind).convert(); };
+}
+
+}  // namespace
+
+Converters recurrentConverters() {
+  return {
+      {"GRU", recurrent({3, 1, {"Sigmoid", "Tanh"}, gruStep})},
+      {"LSTM", recurrent({4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstmStep})},
+      {"RNN", recurrent({1, 1, {"Tanh"}, simpleStep})},
+  };
+}
+
+}  // namespace kiln::frontend::onnx
