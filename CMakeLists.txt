@@ -17,6 +17,7 @@ option(KILN_BUILD_TESTS "Build the C++ tests" ON)
 include(cmake/Toolchain.cmake)
 include(cmake/Layers.cmake)
 include(cmake/Schema.cmake)
+include(cmake/StaticLlvm.cmake)
 
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)

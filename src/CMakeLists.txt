@@ -1,6 +1,8 @@
 # The layers, lowest first.
 
-kiln_layer(support LIBRARIES fmt::fmt-header-only)
+kiln_layer(support)
+target_include_directories(kiln_support_layer SYSTEM PUBLIC
+  $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
 kiln_layer(format USES support LIBRARIES kiln_schema)
 kiln_layer(runtime USES support format LIBRARIES Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(kiln_runtime_layer PUBLIC ${PROJECT_SOURCE_DIR}/include)
@@ -18,3 +20,19 @@ kiln_layer(ops USES ir)
 kiln_layer(eval USES ir)
 kiln_layer(passes USES ops eval)
 kiln_layer(frontend USES ops eval)
+kiln_layer(loop USES ir)
+kiln_layer(schedule USES loop ops)
+kiln_layer(codegen USES format schedule)
+target_include_directories(kiln_codegen_layer SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+kiln_layer(driver USES runtime passes codegen)
+target_compile_definitions(kiln_driver_layer PRIVATE KILN_VERSION="${PROJECT_VERSION}")
+
+# The whole compiler. LLVM is linked here and nowhere else, and none of its symbols is exported.
+add_library(kiln_compiler SHARED)
+foreach(layer sym ir ops eval frontend passes loop schedule codegen driver)
+  target_sources(kiln_compiler PRIVATE $<TARGET_OBJECTS:kiln_${layer}_layer>)
+endforeach()
+target_link_libraries(kiln_compiler PRIVATE kiln_runtime kiln_llvm)
+target_link_options(kiln_compiler PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/compiler.exports LINKER:--gc-sections LINKER:--no-undefined)
+set_target_properties(kiln_compiler PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

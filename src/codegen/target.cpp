@@ -1,0 +1,107 @@
+#include "codegen/target.h"
+
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/MC/MCSubtargetInfo.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/TargetParser/Host.h>
+#include <llvm/TargetParser/X86TargetParser.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <mutex>
+
+#include "codegen/llvm_target.h"
+#include "format/cpu_features.h"
+#include "support/error.h"
+
+namespace kiln::codegen {
+namespace {
+
+llvm::Triple tripleOf(const std::string& architecture) {
+  return llvm::Triple(architecture + "-unknown-linux-gnu");
+}
+
+const llvm::Target& backEndOf(const std::string& architecture) {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+  });
+  std::string problem;
+  const llvm::Target* backEnd = llvm::TargetRegistry::lookupTarget(tripleOf(architecture), problem);
+  ensure(backEnd != nullptr, problem);
+  return *backEnd;
+}
+
+std::unique_ptr<llvm::MCSubtargetInfo> subtargetOf(const std::string& architecture, const std::string& cpu) {
+  return std::unique_ptr<llvm::MCSubtargetInfo>(
+      backEndOf(architecture).createMCSubtargetInfo(tripleOf(architecture), cpu, ""));
+}
+
+Target hostTarget() {
+  Target target{.architecture = std::string(format::hostArchitecture()),
+                .cpu = llvm::sys::getHostCPUName().str()};
+  for (const std::string_view feature : format::checkableFeatures(target.architecture)) {
+    if (format::hostHasFeature(feature)) target.features.emplace_back(feature);
+  }
+  return target;
+}
+
+Target namedTarget(const std::string& name, const std::string& cpu) {
+  Target target{.architecture = "aarch64", .cpu = cpu == "aarch64" ? "generic" : cpu};
+  if (llvm::X86::parseArchX86(cpu, /*Only64Bit=*/true) != llvm::X86::CK_None) target.architecture = "x86_64";
+  if (cpu.empty() || cpu == "generic" ||
+      !subtargetOf(target.architecture, "")->isCPUStringValid(target.cpu)) {
+    throw InputError("unknown target {}: use cpu, cpu:x86-64-v3, cpu:aarch64 or cpu:<LLVM CPU name>",
+                     quote(name));
+  }
+  const auto checkable = format::checkableFeatures(target.architecture);
+  for (const auto& feature : subtargetOf(target.architecture, target.cpu)->getEnabledProcessorFeatures()) {
+    if (std::ranges::count(checkable, std::string_view(feature.Key)) > 0)
+      target.features.emplace_back(feature.Key);
+  }
+  return target;
+}
+
+schedule::Machine describeMachine(const Target& target) {
+  const auto has = [&](std::string_view feature) { return std::ranges::count(target.features, feature) > 0; };
+  if (target.architecture == "aarch64")
+    return {.vectorBytes = 16, .vectorRegisters = 32, .level2Bytes = 512 << 10};
+  if (has("avx512f")) return {.vectorBytes = 64, .vectorRegisters = 32, .level2Bytes = 1 << 20};
+  return {.vectorBytes = has("avx") ? 32 : 16, .vectorRegisters = 16, .level2Bytes = 256 << 10};
+}
+
+void measureCaches(schedule::Machine& machine) {
+  if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) machine.level1Bytes = bytes;
+  if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) machine.level2Bytes = bytes;
+}
+
+}  // namespace
+
+Target resolveTarget(const std::string& name) {
+  const bool isHost = name == "cpu";
+  Target target = isHost ? hostTarget() : namedTarget(name, name.starts_with("cpu:") ? name.substr(4) : "");
+  target.name = name;
+  target.machine = describeMachine(target);
+  if (isHost) measureCaches(target.machine);
+  return target;
+}
+
+std::unique_ptr<llvm::TargetMachine> createTargetMachine(const Target& target) {
+  std::vector<std::string> features;
+  for (const std::string& feature : target.features) features.push_back("+" + feature);
+  const char* baseline = target.architecture == "x86_64" ? "x86-64" : "generic";
+  return std::unique_ptr<llvm::TargetMachine>(
+      backEndOf(target.architecture)
+          .createTargetMachine(tripleOf(target.architecture), baseline, llvm::join(features, ","), {},
+                               llvm::Reloc::PIC_, std::nullopt, llvm::CodeGenOptLevel::Default));
+}
+
+}  // namespace kiln::codegen

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <variant>
+
+#include "driver/kernel_table.h"
+#include "ir/module.h"
+#include "schedule/launch.h"
+#include "schedule/machine.h"
+
+namespace kiln::driver {
+
+/// A launch whose kernel has gone into the table.
+struct Call {
+  uint32_t kernel = 0;
+  sym::Exprs sizes;
+  sym::Expr tasks;
+  schedule::Launch launch;
+};
+
+struct BlockPlan;
+
+/// A structural node. Its inputs, parameters, results and outputs are each their own row-major storage.
+struct Control {
+  const ir::Node* node = nullptr;
+  ir::Values inputs;
+  /// The node's blocks, and then for a condition a block that gives it as an i64.
+  std::vector<BlockPlan> blocks;
+};
+
+/// A block as the work that carries it out, in order.
+struct BlockPlan {
+  std::vector<std::variant<Call, Control>> items;
+  ir::Values results;
+};
+
+/// Fuses, lays out and schedules a block and those inside it.
+BlockPlan planBlock(const ir::Block& block, const schedule::Machine& machine, bool fuse,
+                    KernelTable& kernels);
+
+/// Calls `visitor` on each storage that the item touches, in nested blocks too.
+void forEachStorage(const std::variant<Call, Control>& item,
+                    const std::function<void(const ir::Value&)>& visitor);
+
+}  // namespace kiln::driver

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "format/artifact.h"
+#include "ir/module.h"
+
+namespace kiln::driver {
+
+struct Options {
+  std::string target = "cpu";
+  /// 0 keeps the graph as imported, 1 folds constants and fuses, and 2 to 4 run every rewrite.
+  int optLevel = 3;
+  /// If set, a folder that receives the graph IR, loop IR, LLVM IR and assembly.
+  std::string dumpDirectory;
+  /// If empty, the artifact is kept in memory.
+  std::string outputPath;
+};
+
+format::Artifact compile(const ir::Module& module, const Options& options);
+
+}  // namespace kiln::driver

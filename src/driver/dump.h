@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace kiln::driver {
+
+/// A folder for listings, made if need be. False if none was asked for.
+class Dump {
+ public:
+  explicit Dump(std::string folder);
+
+  explicit operator bool() const { return !folder_.empty(); }
+  void write(std::string_view name, std::string_view text) const;
+
+ private:
+  std::string folder_;
+};
+
+}  // namespace kiln::driver

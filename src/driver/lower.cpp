@@ -1,0 +1,264 @@
+#include "driver/lower.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "driver/arena.h"
+#include "driver/assembler.h"
+#include "driver/block_plan.h"
+#include "ir/structure.h"
+
+namespace kiln::driver {
+namespace {
+
+using format::Address;
+
+constexpr auto kWeights = static_cast<uint32_t>(format::FixedBuffer::Weights);
+constexpr auto kPrepared = static_cast<uint32_t>(format::FixedBuffer::Prepared);
+constexpr auto kArena = static_cast<uint32_t>(format::FixedBuffer::Arena);
+
+sym::Expr bytesOf(const ir::Value& value) { return value->type.elementCount() * byteSize(value->type.dtype); }
+
+/// Adds the sizes that `actual` gives to those dimensions of `formal` that the node defines.
+void bindDimensions(const ir::Node& node, std::span<const sym::Expr> formal, const ir::Shape& actual,
+                    sym::Substitution& values) {
+  for (size_t axis = 0; axis < actual.size(); ++axis) {
+    if (std::ranges::count(node.defines, formal[axis]) > 0) values.emplace(formal[axis], actual[axis]);
+  }
+}
+
+class ProgramWriter {
+ public:
+  explicit ProgramWriter(Lowered& lowered) : lowered_(lowered), code_(lowered.program) {}
+
+  void write(const ir::Module& module, const BlockPlan& plan) {
+    format::ProgramT& program = lowered_.program;
+    for (const ir::Value& input : module.inputs()) {
+      for (const sym::Expr& size : input->type.shape) code_.declare(size);
+      giveRegister(input);
+      program.inputs.push_back(port(input->name, input));
+    }
+    writeBlock(plan);
+    for (size_t i = 0; i < plan.results.size(); ++i)
+      program.outputs.push_back(port(module.outputNames[i], plan.results[i]));
+    program.arena_bytes = arena_.peakBytes();
+    program.prepared_bytes = prepared_.peakBytes();
+  }
+
+ private:
+  std::unique_ptr<format::PortT> port(const std::string& name, const ir::Value& value) {
+    auto port = std::make_unique<format::PortT>();
+    port->name = name;
+    port->dtype = static_cast<uint8_t>(value->type.dtype);
+    port->buffer = addresses_.at(value).buffer();
+    for (const sym::Expr& size : value->type.shape) {
+      auto& dimension = port->shape.emplace_back(std::make_unique<format::DimensionT>());
+      dimension->size = code_.size(size);
+      if (!size.isConstant()) dimension->name = sym::toString(size);
+    }
+    return port;
+  }
+
+  uint32_t giveRegister(const ir::Value& value) {
+    return (addresses_[value] = {code_.newBuffer(), 0}).buffer();
+  }
+
+  /// Returns false if the storage has an address already.
+  bool allocate(const ir::Value& storage, bool leavesBlock) {
+    if (addresses_.contains(storage)) return false;
+    const sym::Expr bytes = bytesOf(storage);
+    if (bytes.isConstant() && !leavesBlock) {
+      addresses_[storage] = {kArena, static_cast<uint64_t>(arena_.allocate(bytes.offset()))};
+    } else {
+      code_.allocate(giveRegister(storage), bytes);
+    }
+    return true;
+  }
+
+  void release(const ir::Value& storage) {
+    const Address address = addresses_.extract(storage).mapped();
+    if (address.buffer() == kArena) {
+      arena_.release(static_cast<int64_t>(address.offset()));
+    } else {
+      code_.release(address.buffer());
+    }
+  }
+
+  /// Leaves the results allocated, and nothing else.
+  void writeBlock(const BlockPlan& plan) {
+    const std::unordered_set<ir::Value> results(plan.results.begin(), plan.results.end());
+    std::unordered_set<ir::Value> handedOver = results;
+    std::unordered_map<ir::Value, size_t> lastUse;
+    for (size_t i = 0; i < plan.items.size(); ++i) {
+      forEachStorage(plan.items[i], [&](const ir::Value& storage) { lastUse[storage] = i; });
+      const auto* control = std::get_if<Control>(&plan.items[i]);
+      if (control != nullptr && control->node->is(ir::kLoop))
+        handedOver.insert(control->inputs.begin(), control->inputs.end());
+    }
+
+    std::vector<ir::Values> ending(plan.items.size());
+    const auto own = [&](const ir::Value& storage) {
+      if (!results.contains(storage)) ending[lastUse.at(storage)].push_back(storage);
+    };
+    const auto provide = [&](const ir::Value& storage) {
+      if (allocate(storage, handedOver.contains(storage))) own(storage);
+    };
+    for (size_t i = 0; i < plan.items.size(); ++i) {
+      if (const auto* call = std::get_if<Call>(&plan.items[i])) {
+        forEachStorage(plan.items[i], [&](const ir::Value& storage) {
+          call->launch.atLoad ? prepare(storage) : provide(storage);
+        });
+        writeCall(*call);
+      } else {
+        const auto& control = std::get<Control>(plan.items[i]);
+        std::ranges::for_each(control.inputs, provide);
+        writeControl(control);
+        std::ranges::for_each(control.node->outputs, own);
+      }
+      for (const ir::Value& storage : ending[i]) release(storage);
+    }
+    for (const ir::Value& result : plan.results) allocate(result, true);
+  }
+
+  void prepare(const ir::Value& storage) {
+    addresses_[storage] = {kPrepared, static_cast<uint64_t>(prepared_.allocate(bytesOf(storage).offset()))};
+  }
+
+  void writeCall(const Call& call) {
+    const schedule::Launch& from = call.launch;
+    format::LaunchT launch;
+    launch.kernel = call.kernel;
+    for (const schedule::Argument& argument : from.arguments) {
+      const Address base = argument.weights ? Address(kWeights, lowered_.weights.add(*argument.weights))
+                                            : addresses_.at(argument.storage);
+      launch.buffers.emplace_back(base.buffer(), base.offset() + argument.byteOffset);
+    }
+    for (const sym::Expr& size : call.sizes) launch.sizes.push_back(code_.size(size));
+    launch.tasks = code_.size(call.tasks);
+    launch.scratch_bytes = code_.size(from.scratchBytes);
+    launch.flops = code_.size(from.flops);
+    launch.bytes = code_.size(from.bytes);
+    launch.faults = from.faults;
+    launch.nodes = from.origins;
+    code_.launch(std::move(launch), from.atLoad);
+  }
+
+  void writeControl(const Control& control) {
+    const ir::Node& node = *control.node;
+    for (const ir::Value& output : node.outputs) giveRegister(output);
+    if (node.is(ir::kRequire)) code_.require(requirementOf(node), node.origin);
+    if (node.is(ir::kReadSizes)) writeReadSizes(node, addresses_.at(control.inputs[0]));
+    if (node.is(ir::kIf)) writeIf(control);
+    if (node.is(ir::kLoop)) writeLoop(control);
+  }
+
+  void writeReadSizes(const ir::Node& node, Address source) {
+    for (size_t i = 0; i < node.defines.size(); ++i) {
+      const sym::Expr& symbol = node.defines[i];
+      code_.readSize(symbol, {source.buffer(), source.offset() + i * sizeof(int64_t)});
+      // Nothing may be assumed of the value yet, so the checks work on a symbol without a range.
+      const sym::Expr raw = sym::symbol("raw");
+      code_.assign({{raw, symbol}});
+      const auto [lowest, highest] = symbol.asAtom()->range;
+      if (lowest != INT64_MIN) {
+        code_.require({sym::min(sym::max(raw, lowest - 1), lowest) - lowest,
+                       "needs a value of at least {}, not {}",
+                       {lowest, raw}},
+                      node.origin);
+      }
+      if (highest != INT64_MAX) {
+        code_.require(
+            {highest - sym::max(raw, highest), "needs a value of at most {}, not {}", {highest, raw}},
+            node.origin);
+      }
+    }
+  }
+
+  sym::Expr writeCondition(const BlockPlan& plan) {
+    sym::Expr flag = sym::symbol("condition");
+    allocate(plan.results[0], false);
+    writeBlock(plan);
+    code_.readSize(flag, addresses_.at(plan.results[0]));
+    release(plan.results[0]);
+    return flag;
+  }
+
+  /// Points each of `to` at the memory of its counterpart, and gives the node's symbols their sizes.
+  void handOver(const ir::Node& node, std::span<const ir::Value> to, std::span<const ir::Value> from) {
+    sym::Substitution sizes;
+    for (size_t i = 0; i < to.size(); ++i) {
+      code_.share(addresses_.at(to[i]).buffer(), addresses_.at(from[i]));
+      bindDimensions(node, to[i]->type.shape, from[i]->type.shape, sizes);
+    }
+    code_.assign(sizes);
+  }
+
+  void writeIf(const Control& control) {
+    const auto branch = [&](const BlockPlan& plan) {
+      writeBlock(plan);
+      handOver(*control.node, control.node->outputs, plan.results);
+      for (const ir::Value& result : plan.results) release(result);
+    };
+    code_.ifPositive(
+        writeCondition(control.blocks[2]), [&] { branch(control.blocks[0]); },
+        [&] { branch(control.blocks[1]); });
+  }
+
+  void writeLoop(const Control& control) {
+    const ir::Node& node = *control.node;
+    const ir::Values& carried = node.blocks[0].parameters;
+    const BlockPlan& body = control.blocks[0];
+    const sym::Expr& trip = node.defines[0];
+    // The outputs' registers hold the carried values throughout.
+    for (size_t i = 0; i < carried.size(); ++i) addresses_[carried[i]] = addresses_.at(node.outputs[i]);
+    sym::Substitution zeros;
+    for (const sym::Expr& symbol : node.defines) zeros[symbol] = 0;
+    code_.assign(zeros);
+    handOver(node, carried, control.inputs);
+    for (size_t i = carried.size(); i < node.outputs.size(); ++i)
+      code_.allocate(addresses_.at(node.outputs[i]).buffer(), 0);
+
+    code_.repeat([&](const auto& leaveUnlessPositive) {
+      leaveUnlessPositive(sym::extentOf(trip) - trip);
+      if (control.blocks.size() > 1) leaveUnlessPositive(writeCondition(control.blocks[1]));
+      writeBlock(body);
+      for (size_t i = carried.size(); i < node.outputs.size(); ++i)
+        writeStacking(node, node.outputs[i], body.results[i]);
+      handOver(node, carried, body.results);
+      for (const ir::Value& result : body.results) release(result);
+      code_.assign({{trip, trip + 1}});
+    });
+  }
+
+  void writeStacking(const ir::Node& loop, const ir::Value& stack, const ir::Value& result) {
+    const sym::Expr& trip = loop.defines[0];
+    const std::span<const sym::Expr> shape = stack->type.shape;
+    sym::Substitution sizes;
+    bindDimensions(loop, shape.subspan(1), result->type.shape, sizes);
+    for (const auto& [before, now] : sizes) {
+      const sym::Expr slack = sym::min(before - now, now - before) * sym::min(trip, 1);
+      code_.require({slack, "stacks a result whose size changes from {} to {}", {before, now}}, loop.origin);
+    }
+    code_.append(addresses_.at(stack).buffer(), trip * bytesOf(result), addresses_.at(result),
+                 bytesOf(result));
+    bindDimensions(loop, shape, {trip + 1}, sizes);
+    code_.assign(sizes);
+  }
+
+  Lowered& lowered_;
+  Assembler code_;
+  Arena arena_;
+  Arena prepared_;
+  std::unordered_map<ir::Value, Address> addresses_;
+};
+
+}  // namespace
+
+Lowered lower(const ir::Module& module, const schedule::Machine& machine, bool fuse) {
+  Lowered lowered;
+  const BlockPlan plan = planBlock(module.main, machine, fuse, lowered.kernels);
+  ProgramWriter(lowered).write(module, plan);
+  return lowered;
+}
+
+}  // namespace kiln::driver

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "driver/kernel_table.h"
+#include "driver/weight_table.h"
+#include "ir/module.h"
+#include "schedule/machine.h"
+
+namespace kiln::driver {
+
+struct Lowered {
+  /// Complete but for its target and kernels.
+  format::ProgramT program;
+  KernelTable kernels;
+  WeightTable weights;
+};
+
+/// Turns a module without composite operators into a program.
+///
+/// A tensor of fixed size lives in the arena from its first use to its last. One of symbolic size, or one
+/// that leaves its block, is allocated and released by instructions.
+Lowered lower(const ir::Module& module, const schedule::Machine& machine, bool fuse);
+
+}  // namespace kiln::driver

@@ -1,0 +1,34 @@
+#include "driver/weight_table.h"
+
+#include "schedule/estimate.h"
+#include "schedule/machine.h"
+
+namespace kiln::driver {
+
+uint64_t WeightTable::add(const schedule::Weights& weights) {
+  const Tensor& source = weights.source;
+  if (source.byteCount() == 0) return 0;
+  std::vector<int64_t> form{weights.panelWidth, weights.lanes, static_cast<int64_t>(weights.batchRank)};
+  for (size_t axis = 0; axis < source.shape().size(); ++axis) {
+    if (source.shape()[axis] != 1 || weights.panelWidth > 0)
+      form.insert(form.end(), {source.shape()[axis], source.strides()[axis]});
+  }
+  const auto [entry, isNew] = offsets_.try_emplace({source.data(), source.dtype(), std::move(form)}, end_);
+  if (isNew) {
+    entries_.emplace_back(end_, weights);
+    end_ += schedule::roundUp(weights.byteCount(), schedule::kCacheLineBytes);
+  }
+  return entry->second;
+}
+
+void WeightTable::writeTo(format::ArtifactWriter& writer) const {
+  for (const auto& entry : entries_) {
+    uint64_t offset = entry.first;
+    entry.second.write([&](std::span<const std::byte> bytes) {
+      writer.writeWeights(offset, bytes);
+      offset += bytes.size();
+    });
+  }
+}
+
+}  // namespace kiln::driver

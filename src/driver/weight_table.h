@@ -1,0 +1,27 @@
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "format/artifact_writer.h"
+#include "schedule/weights.h"
+
+namespace kiln::driver {
+
+/// The artifact's weights in the order of their first use, which is the order in which a run streams them.
+/// The same view of the same constant is stored once.
+class WeightTable {
+ public:
+  /// Returns the byte offset.
+  uint64_t add(const schedule::Weights& weights);
+  void writeTo(format::ArtifactWriter& writer) const;
+
+ private:
+  using Key = std::tuple<const std::byte*, DType, std::vector<int64_t>>;
+
+  std::map<Key, uint64_t> offsets_;
+  std::vector<std::pair<uint64_t, schedule::Weights>> entries_;
+  uint64_t end_ = 0;
+};
+
+}  // namespace kiln::driver

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "loop/kernel.h"
+
+namespace kiln::loop {
+
+/// Writes one kernel. A scalar that meets a vector is broadcast. An absent mask is `Value{}`.
+class Builder {
+ public:
+  using Body = std::function<void()>;
+  using LoopBody = std::function<void(const sym::Expr&)>;
+
+  Builder();
+
+  Value addBuffer(DType dtype);
+  /// The scratch memory from `byteOffset` on.
+  Value scratch(DType dtype, const sym::Expr& byteOffset);
+  /// Sets the number of tasks, and returns the index of the running one.
+  sym::Expr startTasks(const sym::Expr& count);
+  Kernel finish();
+
+  Value constant(Type type, double value);
+  Value integer(Type type, int64_t value);
+  Value index(const sym::Expr& value);
+  Value iota(Type type);
+  Value broadcast(Value value, int lanes);
+  Value cast(DType dtype, Value value);
+  Value bitcast(DType dtype, Value value);
+  Value shuffle(Value first, Value second, std::vector<int64_t> lanes);
+
+  /// Expands what no machine does directly: 16-bit float arithmetic and the functions of math.h.
+  Value apply(Arithmetic op, std::vector<Value> operands);
+  Value add(Value a, Value b) { return apply(Arithmetic::Add, {a, b}); }
+  Value sub(Value a, Value b) { return apply(Arithmetic::Sub, {a, b}); }
+  Value mul(Value a, Value b) { return apply(Arithmetic::Mul, {a, b}); }
+  Value less(Value a, Value b) { return apply(Arithmetic::Less, {a, b}); }
+  Value select(Value condition, Value a, Value b) { return apply(Arithmetic::Select, {condition, a, b}); }
+  Value mulAdd(Value a, Value b, Value c);
+  /// Combines the lanes, whose number is a power of two, into a scalar.
+  Value reduceLanes(Arithmetic op, Value vector);
+
+  Value any(Value mask);
+  /// The lanes in both masks.
+  Value both(Value first, Value second);
+  /// The first `count` lanes; absent if that is known to be all of them.
+  Value firstLanes(int lanes, const sym::Expr& count);
+  /// Whether every one of them is >= 0; absent if that is proven.
+  Value allNonNegative(const sym::Exprs& conditions);
+
+  Value offset(Value pointer, const sym::Expr& elements);
+  Value load(Value pointer, const sym::Expr& at, int lanes = 1, Value mask = {});
+  void store(Value pointer, const sym::Expr& at, Value value, Value mask = {});
+  Value gather(Value pointer, Value offsets, Value mask);
+  void scatter(Value pointer, Value offsets, Value value, Value mask);
+  void prefetch(Value pointer, const sym::Expr& at, int cacheLevel);
+  Value array(DType dtype, int64_t count);
+
+  Value variable(Value initial);
+  Value read(Value variable);
+  void write(Value variable, Value value);
+
+  /// A new index in [0, extent) that stands for `value`. It keeps a formula out of later ones.
+  sym::Expr let(std::string name, Value value, const sym::Expr& extent);
+  sym::Expr let(std::string name, const sym::Expr& value, const sym::Expr& extent);
+  /// A loop over [0, count).
+  void repeat(std::string name, const sym::Expr& count, const LoopBody& body);
+  /// A loop over [begin, end), which lies inside [0, extent).
+  void repeat(std::string name, const sym::Expr& begin, const sym::Expr& end, const sym::Expr& extent,
+              const LoopBody& body);
+  /// A loop over [0, count) that stays one even for a single trip, so that breakIf can leave it.
+  void repeatUntilBreak(std::string name, const sym::Expr& count, const LoopBody& body);
+  void breakIf(Value condition);
+  /// An absent condition counts as true.
+  void branch(Value condition, const Body& then, const Body& otherwise = {});
+  void faultIf(Value condition, int64_t fault);
+
+ private:
+  Value newValue(Type type) { return {kernel_.valueCount++, type}; }
+  Value emit(Type type, Instruction instruction);
+  void emit(Instruction instruction) { blocks_.back().push_back(std::move(instruction)); }
+  Block collect(const Body& body);
+  void emitLoop(const sym::Expr& index, const sym::Expr& begin, const sym::Expr& end, const LoopBody& body);
+  int widen(std::vector<Value>& operands);
+
+  Kernel kernel_;
+  std::vector<Block> blocks_;
+};
+
+}  // namespace kiln::loop

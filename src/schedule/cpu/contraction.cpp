@@ -1,0 +1,353 @@
+#include <algorithm>
+
+#include "schedule/cpu/emitter.h"
+#include "schedule/cpu/knob.h"
+#include "schedule/cpu/operands.h"
+#include "schedule/cpu/schedules.h"
+#include "schedule/cpu/tile.h"
+#include "schedule/estimate.h"
+
+namespace kiln::schedule::cpu {
+namespace {
+
+using loop::Value;
+using Kind = ir::ScalarNode::Kind;
+
+/// Rows in a block when each block reads the weights again from beyond the level 2 cache.
+constexpr int64_t kStreamingBlockRows = 256;
+/// Work is cut into at least this many tasks, if each then still has this many multiply-adds.
+constexpr int64_t kWantedTasks = 8;
+constexpr int64_t kMinTaskWork = 1 << 16;
+/// A longer epilogue runs as a loop over the stored tile, and not once for each register.
+constexpr int kMaxUnrolledEpilogue = 16;
+
+sym::Expr countOf(const sym::Exprs& axes) { return sym::product(sym::extentsOf(axes)); }
+
+bool isCheap(const ir::Scalar& body, const ir::Scalar& reduction) {
+  int cost = 0;
+  visit(body, [&](const ir::Scalar& node) {
+    const bool branches = node->kind == Kind::When || node->kind == Kind::Bind;
+    cost += branches || (node->kind == Kind::Apply && isTranscendental(node->op)) ? kMaxUnrolledEpilogue : 1;
+  });
+  visit(reduction,
+        [&](const ir::Scalar& node) { cost -= node->kind == Kind::When ? kMaxUnrolledEpilogue : 1; });
+  return cost <= kMaxUnrolledEpilogue;
+}
+
+/// The sum as steps, each a stretch of `run` with fixed `taps`. A piece is the steps whose weights stay in
+/// cache while all tiles of a block use them.
+struct Depth {
+  sym::Exprs taps;
+  MergedAxis run{{}, 1};
+  sym::Expr stride;
+  int64_t stretch = 1;
+  sym::Expr stretches = 1;
+  int64_t stepsPerPiece = 1;
+
+  sym::Expr steps() const { return countOf(taps) * stretches; }
+  sym::Expr pieces() const { return sym::max(sym::ceilDiv(steps(), stepsPerPiece), 1); }
+  sym::Expr total() const { return countOf(taps) * run.extent; }
+  sym::Expr tapOf(const sym::Expr& step) const { return sym::floorDiv(step, stretches); }
+  sym::Expr startOf(const sym::Expr& step) const { return sym::mod(step, stretches) * stretch; }
+  sym::Expr positionOf(const sym::Expr& step) const {
+    return sym::recombine(tapOf(step) * run.extent + startOf(step));
+  }
+  sym::Expr lengthOf(const sym::Expr& step) const {
+    return sym::mod(run.extent, stretch) == 0 ? stretch : sym::min(stretch, run.extent - startOf(step));
+  }
+};
+
+Depth orderDepth(const Contraction& contraction, const sym::Expr& offset) {
+  const auto fixedStride = [&](const sym::Expr& axis) -> std::optional<sym::Expr> {
+    const auto stride = sym::strideOf(offset, axis);
+    const bool fixed = stride && !usesAxis(contraction.left.guards, axis) &&
+                       (contraction.left.guards.empty() || (stride->isConstant() && stride->offset() >= 0));
+    return fixed ? stride : std::nullopt;
+  };
+  Depth depth{.taps = contraction.depth};
+  std::ranges::stable_sort(depth.taps, std::greater(), [&](const sym::Expr& axis) {
+    const auto stride = fixedStride(axis);
+    return stride ? std::abs(typical(*stride)) : INT64_MAX;
+  });
+  if (const auto stride = fixedStride(depth.taps.back())) {
+    Probes probes{{offset}};
+    for (const sym::Expr& guard : contraction.left.guards) probes.push_back({guard});
+    depth.run = mergeAxes(depth.taps, probes).back();
+    depth.stride = *stride;
+    depth.taps.resize(depth.taps.size() - depth.run.axes.size());
+  }
+  return depth;
+}
+
+void cutDepth(Depth& depth, int64_t pieceLength) {
+  depth.stretch = pieceLength;
+  if (const auto length = depth.run.extent.constant()) {
+    const int64_t fewest = divideUp(*length, pieceLength);
+    int64_t count = fewest;
+    while (count < 2 * fewest && *length % count != 0) ++count;
+    depth.stretch = divideUp(*length, *length % count == 0 ? count : fewest);
+  }
+  depth.stretches = sym::ceilDiv(depth.run.extent, depth.stretch);
+  const int64_t steps = typical(depth.steps());
+  depth.stepsPerPiece = divideUp(steps, divideUp(steps, std::max<int64_t>(pieceLength / depth.stretch, 1)));
+}
+
+class TiledContraction {
+ public:
+  TiledContraction(Plan& plan, const Group& group, const Contraction& contraction)
+      : w_(plan),
+        group_(group),
+        c_(contraction),
+        reduction_(soleReduction(group.body)),
+        dtype_(reduction_.dtype()),
+        rows_(countOf(c_.rows)),
+        columns_(sym::extentOf(c_.column)),
+        left_(w_.addressOf(c_.left.load->tensor, c_.left.load->indices)),
+        depth_(orderDepth(c_, left_.offset)),
+        shape_(chooseTile(plan.machine, dtype_, rows_, columns_, rowsAreEven())),
+        panels_(sym::ceilDiv(columns_, shape_.width())),
+        tiling_(tileRows()) {
+    const int64_t pieceBytes = knob("K_PIECE", plan.machine.level2Bytes / 8);
+    cutDepth(depth_, std::max<int64_t>(pieceBytes / (shape_.width() * byteSize(dtype_)), 1));
+    sym::Exprs order = depth_.taps;
+    order.insert(order.end(), depth_.run.axes.begin(), depth_.run.axes.end());
+    if (auto weights = packRight(c_, order, shape_)) {
+      prefetches_ = weights->byteCount() > plan.machine.level1Bytes && knob("K_PF", 1);
+      weights_ = w_.addWeights(std::move(*weights));
+    } else {
+      packed_ = w_.reserveScratch(dtype_, depth_.stepsPerPiece * depth_.stretch * shape_.width());
+    }
+    if (!c_.left.guards.empty()) zeros_ = addZeros(w_, dtype_, depth_.stretch * depth_.stride.offset() + 1);
+    partial_ = w_.reserveScratch(dtype_, tiling_.rowCapacity() * shape_.width());
+  }
+
+  void write() {
+    const sym::Exprs extents{countOf(c_.batch), tiling_.blocks(), panels_};
+    const int64_t work = typical(depth_.total()) * tiling_.tilesPerBlock() * shape_.rows * shape_.vectors;
+    forEachUnit(w_, sym::product(extents), work, [&](const sym::Expr& unit) {
+      const sym::Exprs position = sym::unflatten(unit, extents);
+      batch_ = w_.let("batch", position[0], extents[0]);
+      block_ = w_.let("block", position[1], extents[1]);
+      withPanelShape(w_, w_.let("panel", position[2], panels_), columns_, shape_,
+                     [&](const sym::Expr& panel, TileShape shape) { writePanel(panel, shape); });
+    });
+    w_.launch(fmt::format("contraction {}x{}x{}x{} tile {}x{}", extents[0], rows_, columns_, depth_.total(),
+                          shape_.rows, shape_.width()),
+              group_.origins, 2 * extents[0] * rows_ * columns_ * depth_.total());
+  }
+
+ private:
+  bool rowsAreEven() {
+    const sym::Expr row = sym::index("row", rows_);
+    const auto pitch = sym::strideOf(Emitter(w_).at(c_.rows, row).resolve(left_.offset), row);
+    return c_.left.guards.empty() && pitch && pitch->isConstant();
+  }
+
+  /// Threads take neighbouring tasks. With one block they share out the panels, and each weight is read once;
+  /// with many they share out the rows, and activations stay with the core that made them.
+  RowTiling tileRows() const {
+    const int64_t bytes = byteSize(dtype_);
+    const int64_t depth = std::max<int64_t>(typical(depth_.total()), 1);
+    const int64_t weightBytes = depth * typical(columns_) * bytes;
+    const int64_t rowBytes = (typical(depth_.run.extent) + typical(columns_)) * bytes;
+    const bool weightsStayCached =
+        c_.right.load->tensor->constant && weightBytes <= w_.machine().level2Bytes / knob("K_WC", 2);
+    int64_t blockRows = knob("K_SROWS", kStreamingBlockRows);
+    if (weightsStayCached && typical(rows_) * rowBytes > weightBytes) {
+      blockRows = std::clamp<int64_t>(w_.machine().level2Bytes / knob("K_AB", 16) / rowBytes, 4 * shape_.rows,
+                                      blockRows);
+    }
+    const int64_t others = typical(countOf(c_.batch) * panels_);
+    const int64_t affordable = typical(rows_) / divideUp(kMinTaskWork, depth * shape_.width());
+    return {rows_, shape_, blockRows, std::min(divideUp(kWantedTasks, others), affordable)};
+  }
+
+  Emitter inBatch() { return Emitter(w_).at(c_.batch, batch_); }
+
+  void forEachStep(const sym::Expr& piece, const loop::Builder::LoopBody& body) {
+    const sym::Expr first = piece * depth_.stepsPerPiece;
+    const bool whole = depth_.steps().isConstant() && sym::mod(depth_.steps(), depth_.stepsPerPiece) == 0;
+    const sym::Expr end = first + depth_.stepsPerPiece;
+    w_.repeat("step", first, whole ? end : sym::min(end, depth_.steps()), depth_.steps(), body);
+  }
+
+  void writePanel(const sym::Expr& panel, TileShape shape) {
+    panel_ = panel;
+    const sym::Expr batchElements = depth_.total() * sym::ceilDiv(columns_, shape.lanes) * shape.lanes;
+    const sym::Expr panelStart = batch_ * batchElements + panel * depth_.total() * shape_.width();
+    w_.repeat("piece", depth_.pieces(), [&](const sym::Expr& piece) {
+      piece_ = piece;
+      if (!weights_) packPiece(shape);
+      const sym::Expr pieceStart = depth_.positionOf(piece * depth_.stepsPerPiece) * shape.width();
+      const Value weights = weights_ ? w_.offset(weights_, panelStart + pieceStart) : packed_;
+      tiling_.forEachTile(w_, block_, [&](const RowTiling::Place& place) {
+        writeTile(place, {place.height, shape.vectors, shape.lanes}, weights);
+      });
+    });
+  }
+
+  /// Where a step's weights start within the piece, in rows of the panel.
+  sym::Expr positionInPiece(const sym::Expr& step) const {
+    const sym::Expr first = piece_ * depth_.stepsPerPiece;
+    return weights_ ? depth_.positionOf(step) - depth_.positionOf(first) : (step - first) * depth_.stretch;
+  }
+
+  /// Calls `body` for those vectors of the panel that have a column in them.
+  void forEachVector(const Emitter& point, TileShape shape,
+                     const std::function<void(int64_t, Emitter)>& body) {
+    for (int64_t v = 0; v < shape.vectors; ++v) {
+      const sym::Expr start = panel_ * shape_.width() + v * shape.lanes;
+      w_.branch(v == 0 ? Value() : w_.allNonNegative({columns_ - start - 1}), [&] {
+        const Emitter vector =
+            point.along({c_.column}, start, shape.lanes, w_.firstLanes(shape.lanes, columns_ - start));
+        sym::Substitution grouped = c_.split;
+        for (auto& [axis, parts] : grouped) parts = vector.resolve(parts);
+        body(v, vector.at(grouped));
+      });
+    }
+  }
+
+  void packPiece(TileShape shape) {
+    forEachStep(piece_, [&](const sym::Expr& step) {
+      w_.repeat("depth", depth_.lengthOf(step), [&](const sym::Expr& k) {
+        const Emitter row =
+            inBatch().at(depth_.taps, depth_.tapOf(step)).at(depth_.run.axes, depth_.startOf(step) + k);
+        const Value to = w_.offset(packed_, (positionInPiece(step) + k) * shape.width());
+        if (!columns_.isConstant()) {
+          for (int64_t v = 1; v < shape.vectors; ++v)
+            w_.store(to, v * shape.lanes, w_.constant({dtype_, shape.lanes}, 0));
+        }
+        forEachVector(row, shape, [&](int64_t v, Emitter vector) {
+          w_.store(to, v * shape.lanes, w_.broadcast(vector.emit(c_.right.whole), shape.lanes));
+        });
+      });
+    });
+  }
+
+  /// An emitter for each row of the tile. Divisions to find a row's place are done here, once.
+  std::vector<Emitter> locateRows(const RowTiling::Place& place) {
+    std::vector<Emitter> rows;
+    const bool even = rowsAreEven();
+    for (int64_t i = 0; i < place.height; ++i) {
+      Emitter row = inBatch().at(c_.rows, tiling_.row(place, i));
+      for (const sym::Expr& axis : even ? sym::Exprs() : c_.rows) {
+        row = row.at(axis, w_.let("at", row.resolve(axis), sym::extentOf(axis)));
+      }
+      rows.push_back(std::move(row));
+    }
+    return rows;
+  }
+
+  void writeTile(const RowTiling::Place& place, TileShape shape, Value weights) {
+    const bool inPieces = depth_.pieces() != 1;
+    const Value partial =
+        w_.offset(partial_, inPieces ? (place.start - tiling_.firstRow(block_)) * shape.width() : 0);
+    Tile tile(w_, dtype_, shape);
+    if (inPieces) w_.branch(w_.allNonNegative({piece_ - 1}), [&] { tile.load(partial); });
+    accumulate(tile, place, shape, weights);
+
+    const Value isLast = w_.allNonNegative({piece_ + 1 - depth_.pieces()});
+    if (columns_.isConstant() && !place.overhangs && isCheap(group_.body, reduction_) && storesVectors()) {
+      const auto finishRows = [&] {
+        for (int64_t i = 0; i < shape.rows; ++i)
+          finishRow(place.start + i, shape, [&](int64_t v) { return tile.sum(i, v); });
+      };
+      w_.branch(isLast, finishRows, [&] { tile.store(partial); });
+      return;
+    }
+    tile.store(partial);
+    w_.branch(isLast, [&] {
+      w_.repeat("row", place.overhangs ? sym::min(shape.rows, rows_ - place.start) : shape.rows,
+                [&](const sym::Expr& i) {
+                  finishRow(place.start + i, shape, [&](int64_t v) {
+                    return w_.load(partial, i * shape.width() + v * shape.lanes, shape.lanes);
+                  });
+                });
+    });
+  }
+
+  void accumulate(Tile& tile, const RowTiling::Place& place, TileShape shape, Value weights) {
+    const std::vector<Emitter> rows = locateRows(place);
+    sym::Substitution start;
+    for (const sym::Expr& axis : c_.depth) start[axis] = 0;
+    const sym::Expr rowPart = sym::substitute(left_.offset, start);
+    std::vector<Value> bases;
+    for (const Emitter& row : rows) bases.push_back(w_.offset(left_.pointer, row.resolve(rowPart)));
+
+    forEachStep(piece_, [&](const sym::Expr& step) {
+      std::vector<Value> pointers;
+      for (size_t i = 0; i < rows.size(); ++i) {
+        const Emitter tap =
+            rows[i].at(depth_.taps, depth_.tapOf(step)).at(depth_.run.axes, depth_.startOf(step));
+        const Value pointer = w_.offset(bases[i], tap.resolve(left_.offset - rowPart));
+        const Value inside = w_.allNonNegative(tap.resolve(c_.left.guards));
+        pointers.push_back(inside ? w_.select(inside, pointer, zeros_) : pointer);
+      }
+      const sym::Expr position = positionInPiece(step);
+      tile.accumulate(pointers, depth_.stride, w_.offset(weights, position * shape.width()),
+                      depth_.lengthOf(step), prefetchFor(place, shape, weights, position));
+    });
+  }
+
+  /// Each tile of the block fetches its share of the next piece, which lies right after this one.
+  Prefetch prefetchFor(const RowTiling::Place& place, TileShape shape, Value weights,
+                       const sym::Expr& position) {
+    if (!prefetches_) return {};
+    const int64_t length = depth_.stepsPerPiece * depth_.stretch;
+    const int64_t perStep =
+        divideUp(shape.width(),
+                 std::clamp<int64_t>(typical(sym::floorDiv(rows_, shape_.rows)), 1, tiling_.tilesPerBlock()));
+    return {w_.offset(weights, length * shape.width() + (place.tile * length + position) * perStep), perStep};
+  }
+
+  bool storesVectors() {
+    const sym::Expr vector = sym::index("vector", sym::ceilDiv(columns_, shape_.lanes));
+    const sym::Expr lane = sym::index("lane", shape_.lanes);
+    const sym::Expr offset = sym::substitute(w_.layouts()[group_.result].offsetOf(group_.position), c_.split);
+    return sym::strideOf(sym::substitute(offset, {{c_.column, vector * shape_.lanes + lane}}), lane) ==
+           sym::Expr(1);
+  }
+
+  void finishRow(const sym::Expr& row, TileShape shape, const std::function<Value(int64_t)>& sumOf) {
+    forEachVector(inBatch().at(c_.rows, row), shape, [&](int64_t v, Emitter vector) {
+      vector.assume(reduction_, sumOf(v));
+      vector.store(group_.result, group_.position, vector.emit(group_.body));
+    });
+  }
+
+  KernelWriter w_;
+  const Group& group_;
+  const Contraction& c_;
+  ir::Scalar reduction_;
+  DType dtype_;
+  sym::Expr rows_;
+  sym::Expr columns_;
+  KernelWriter::Address left_;
+  Depth depth_;
+  TileShape shape_;
+  sym::Expr panels_;
+  RowTiling tiling_;
+
+  /// Constant weights, or else the scratch memory that the right factor is packed into.
+  Value weights_;
+  Value packed_;
+  Value zeros_;
+  Value partial_;
+  bool prefetches_ = false;
+
+  /// The loops being written.
+  sym::Expr batch_;
+  sym::Expr block_;
+  sym::Expr panel_;
+  sym::Expr piece_;
+};
+
+}  // namespace
+
+void scheduleContraction(Plan& plan, const Group& group, const Contraction& contraction) {
+  Contraction staged = contraction;
+  stageLeft(plan, staged, group.origins.front());
+  if (!scheduleWinograd(plan, group, staged)) TiledContraction(plan, group, staged).write();
+}
+
+}  // namespace kiln::schedule::cpu

@@ -1,0 +1,154 @@
+#include <algorithm>
+#include <unordered_set>
+
+#include "schedule/cpu/emitter.h"
+#include "schedule/estimate.h"
+#include "sym/bounds.h"
+
+namespace kiln::schedule::cpu {
+namespace {
+
+using ir::Arithmetic;
+using loop::Value;
+using Kind = ir::ScalarNode::Kind;
+
+/// Independent accumulators, to hide the latency of adding.
+constexpr int kChains = 4;
+/// A longer float sum is done in blocks, so that its rounding error does not grow with its length.
+constexpr int64_t kBlockTerms = 1024;
+
+/// Combines terms with the node's function.
+class Accumulator {
+ public:
+  Accumulator(KernelWriter& writer, const ir::Scalar& node, int lanes)
+      : w_(writer), node_(node), lanes_(lanes) {
+    identity_ = w_.broadcast(Emitter(w_).emit(identityOf(node->op, node.dtype())), lanes);
+    total_ = w_.variable(identity_);
+  }
+
+  void add(Value term, Value mask = {}) {
+    w_.write(total_, w_.apply(node_->op, {w_.read(total_), mask ? w_.select(mask, term, identity_) : term}));
+  }
+
+  void addEach(const sym::Expr& count, const std::function<Value(const sym::Expr&)>& term) {
+    const bool rounds = node_->op == Arithmetic::Add && isFloat(node_.dtype());
+    if (!rounds || sym::provesAtMost(count, 2 * kBlockTerms)) {
+      w_.repeat("term", count, [&](const sym::Expr& i) { add(term(i)); });
+      return;
+    }
+    addEach(count, sym::ceilDiv(count, kBlockTerms), term);
+  }
+
+  Value total() { return w_.read(total_); }
+
+ private:
+  void addEach(const sym::Expr& count, const sym::Expr& blocks,
+               const std::function<Value(const sym::Expr&)>& term) {
+    w_.repeat("block", blocks, [&](const sym::Expr& block) {
+      Accumulator part(w_, node_, lanes_);
+      w_.repeat("term", block * kBlockTerms, sym::min(count, (block + 1) * kBlockTerms), count,
+                [&](const sym::Expr& i) { part.add(term(i)); });
+      add(part.total());
+    });
+  }
+
+  KernelWriter& w_;
+  ir::Scalar node_;
+  int lanes_;
+  Value identity_;
+  Value total_;
+};
+
+/// From the largest stride to the smallest, going by the first probe that moves with each.
+sym::Exprs sortByStride(sym::Exprs axes, const Probes& probes) {
+  std::ranges::stable_sort(axes, std::greater(), [&](const sym::Expr& axis) {
+    for (const Probe& probe : probes) {
+      const auto stride = sym::strideOf(probe.index, axis);
+      if (stride && *stride != 0) return std::abs(typical(*stride));
+    }
+    return INT64_MAX;
+  });
+  return axes;
+}
+
+}  // namespace
+
+void Emitter::hoist(const ir::Scalar& root, const sym::Exprs& innerAxes) {
+  std::unordered_set<const ir::ScalarNode*> reduces;
+  visit(root, [&](const ir::Scalar& node) {
+    const auto containsReduction = [&](const ir::Scalar& operand) { return reduces.contains(operand.get()); };
+    if (node->kind == Kind::Reduce || std::ranges::any_of(node->operands, containsReduction))
+      reduces.insert(node.get());
+  });
+  const std::function<void(const ir::Scalar&)> walk = [&](const ir::Scalar& node) {
+    if (reduces.erase(node.get()) == 0 || known_.contains(node.get())) return;
+    const std::set<sym::Expr> symbols = freeSymbols(node);
+    if (std::ranges::none_of(innerAxes, [&](const sym::Expr& axis) { return symbols.contains(axis); })) {
+      emit(node);
+    } else if (node->kind != Kind::When && node->kind != Kind::Bind && node->kind != Kind::Reduce) {
+      for (const ir::Scalar& operand : node->operands) walk(operand);
+    }
+  };
+  walk(root);
+}
+
+Value Emitter::emitReduce(const ir::Scalar& node) {
+  const ir::Scalar& term = node->operands[0];
+  hoist(term, node->indices);
+  Probes probes = probe(term, writer_->layouts());
+  std::erase_if(probes, [](const Probe& probe) { return !probe.reduced.empty() && probe.outer.empty(); });
+  // An axis whose extent depends on another has to stay inside it.
+  const bool nested = std::ranges::any_of(node->indices, [&](const sym::Expr& axis) {
+    return std::ranges::any_of(node->indices,
+                               [&](const sym::Expr& other) { return dependsOn(sym::extentOf(axis), other); });
+  });
+  std::vector<MergedAxis> loops;
+  if (nested) {
+    for (const sym::Expr& axis : node->indices) loops.push_back({{axis}, sym::extentOf(axis)});
+  } else {
+    loops = mergeAxes(sortByStride(node->indices, probes), probes);
+  }
+  if (varies(node)) return reduceLoops(node, loops, 1, lanes_);
+
+  const int lanes = fitLanes(lanesFor(term, node.dtype(), writer_->machine()), loops.back().extent);
+  double cost = 0;
+  for (const Probe& probe : probes) cost += vectorCost(probe, loops.back(), lanes) - 1;
+  const int innerLanes = cost < 0 ? lanes : 1;
+  const Emitter scalar = along({}, 0, 1, {});
+  return writer_->reduceLanes(node->op, scalar.reduceLoops(node, loops, innerLanes, innerLanes));
+}
+
+Value Emitter::reduceLoops(const ir::Scalar& node, std::span<const MergedAxis> loops, int innerLanes,
+                           int lanes) const {
+  if (loops.empty()) return Emitter(*this).emit(node->operands[0]);
+  if (loops.size() == 1 && innerLanes > 1) return reduceVectors(node, loops.front(), innerLanes);
+  const sym::Expr extent = resolve(loops.front().extent);
+  ensure(!varies(extent), "the length of a reduction differs between lanes");
+  Accumulator sum(*writer_, node, lanes);
+  sum.addEach(extent, [&](const sym::Expr& i) {
+    return at(loops.front().axes, i).reduceLoops(node, loops.subspan(1), innerLanes, lanes);
+  });
+  return sum.total();
+}
+
+Value Emitter::reduceVectors(const ir::Scalar& node, const MergedAxis& axis, int lanes) const {
+  const sym::Expr extent = resolve(axis.extent);
+  const auto termAt = [&](const sym::Expr& start, Value mask) {
+    return along(axis.axes, start, lanes, mask).emit(node->operands[0]);
+  };
+  Accumulator sum(*writer_, node, lanes);
+  const sym::Expr rounds = sym::floorDiv(extent, int64_t{kChains} * lanes);
+  sum.addEach(rounds, [&](const sym::Expr& round) {
+    std::vector<Value> terms;
+    for (int chain = 0; chain < kChains; ++chain)
+      terms.push_back(termAt((round * kChains + chain) * lanes, {}));
+    for (size_t i = 0; i + 1 < terms.size(); i += 2)
+      terms.push_back(writer_->apply(node->op, {terms[i], terms[i + 1]}));
+    return terms.back();
+  });
+  forEachVector(*writer_, extent, lanes, rounds * kChains, sym::floorDiv(extent, lanes), {},
+                [&](const sym::Expr& start, Value mask) { sum.add(termAt(start, mask), mask); });
+  return sum.total();
+}
+
+}  // namespace kiln::schedule::cpu

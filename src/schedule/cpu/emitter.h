@@ -1,0 +1,86 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "schedule/cpu/kernel_writer.h"
+#include "schedule/cpu/probes.h"
+
+namespace kiln::schedule::cpu {
+
+/// Turns scalar expressions into loop IR at one point of a loop nest, or at one vector of points.
+/// A copy serves a nested block: it knows what was computed around it, and the original learns nothing.
+class Emitter {
+ public:
+  explicit Emitter(KernelWriter& writer) : writer_(&writer) {}
+
+  /// A copy in which the axes have these values.
+  Emitter at(const sym::Expr& axis, const sym::Expr& value) const;
+  Emitter at(const sym::Exprs& axes, const sym::Expr& flatPosition) const;
+  Emitter at(const sym::Substitution& values) const;
+  /// A copy whose lanes hold consecutive flat positions of `axes`. The mask must include the first lane.
+  Emitter along(const sym::Exprs& axes, const sym::Expr& start, int lanes, loop::Value mask) const;
+
+  /// An index in terms of the loops around this point.
+  sym::Expr resolve(const sym::Expr& index) const;
+  sym::Exprs resolve(const sym::Exprs& indices) const;
+
+  /// The result is a scalar where it is the same in all lanes.
+  loop::Value emit(const ir::Scalar& node);
+  /// Gives a node a value that the schedule computed itself.
+  void assume(const ir::Scalar& node, loop::Value value) { known_[node.get()] = {node, value}; }
+  /// Computes now the parts of `root` that do not depend on `innerAxes` and contain a reduction.
+  void hoist(const ir::Scalar& root, const sym::Exprs& innerAxes);
+  void store(const ir::Value& tensor, const sym::Exprs& indices, loop::Value value);
+
+  /// A copy in which `index` stands for `value`, after a check that it is in range.
+  Emitter bound(const sym::Expr& index, loop::Value value, const std::string& origin);
+
+ private:
+  struct Known {
+    ir::Scalar node;
+    loop::Value value;
+  };
+
+  /// A vector's elements: consecutive from `offset` if there are no `offsets`.
+  struct Elements {
+    loop::Value pointer;
+    sym::Expr offset;
+    loop::Value offsets;
+    bool uniform = false;
+  };
+
+  void define(const sym::Expr& axis, const sym::Expr& value);
+  bool varies(const sym::Expr& resolved) const;
+  loop::Value emitIndex(const sym::Expr& resolved, DType dtype);
+  loop::Value emitAtom(const sym::AtomRef& atom, DType dtype);
+  Elements locate(const ir::Value& tensor, const sym::Exprs& indices);
+
+  loop::Value compute(const ir::Scalar& node);
+  loop::Value emitLoad(const ir::Scalar& node);
+  loop::Value emitWhen(const ir::Scalar& node);
+  loop::Value emitUnderMask(const ir::Scalar& node, loop::Value mask);
+  bool varies(const ir::Scalar& node) const;
+
+  // In emit_reduce.cpp.
+  loop::Value emitReduce(const ir::Scalar& node);
+  loop::Value reduceLoops(const ir::Scalar& node, std::span<const MergedAxis> loops, int innerLanes,
+                          int lanes) const;
+  loop::Value reduceVectors(const ir::Scalar& node, const MergedAxis& axis, int lanes) const;
+
+  KernelWriter* writer_;
+  sym::Substitution values_;
+  std::unordered_map<const ir::ScalarNode*, Known> known_;
+  int lanes_ = 1;
+  sym::Expr lane_;
+  loop::Value mask_;
+  /// Indices read from data that differ from lane to lane.
+  std::map<sym::Expr, loop::Value> laneIndices_;
+};
+
+/// Calls `body(start, mask)` for the whole vectors [first, last) of an extent, and for the partial one that
+/// follows them if `withRest` is true or absent.
+void forEachVector(KernelWriter& writer, const sym::Expr& extent, int lanes, const sym::Expr& first,
+                   const sym::Expr& last, loop::Value withRest,
+                   const std::function<void(const sym::Expr&, loop::Value)>& body);
+
+}  // namespace kiln::schedule::cpu

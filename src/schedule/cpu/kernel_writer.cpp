@@ -1,0 +1,77 @@
+#include "schedule/cpu/kernel_writer.h"
+
+#include <algorithm>
+
+#include "schedule/estimate.h"
+
+namespace kiln::schedule::cpu {
+namespace {
+
+constexpr int64_t kTaskWork = 4096;
+
+}  // namespace
+
+KernelWriter::Address KernelWriter::addressOf(const ir::Value& tensor, std::span<const sym::Expr> indices) {
+  const Placement placement = plan_.layouts[tensor];
+  if (!bases_.contains(tensor)) {
+    // A fixed offset goes into the argument, so that kernels which differ only in it are compiled once.
+    const int64_t fixed = std::max<int64_t>(placement.offset.constant().value_or(0), 0);
+    const int64_t bytes = byteSize(tensor->type.dtype);
+    Argument argument{.storage = placement.storage, .byteOffset = fixed * bytes};
+    if (placement.storage->constant)
+      argument = {nullptr, Weights{*placement.storage->constant}, fixed * bytes};
+    launch_.arguments.push_back(std::move(argument));
+    launch_.bytes += tensor->type.elementCount() * bytes;
+    bases_[tensor] = {addBuffer(tensor->type.dtype), fixed};
+  }
+  const Address& base = bases_.at(tensor);
+  return {base.pointer, placement.offsetOf(indices) - base.offset};
+}
+
+loop::Value KernelWriter::addWeights(Weights weights) {
+  const DType dtype = weights.source.dtype();
+  launch_.bytes += weights.byteCount();
+  launch_.arguments.push_back({.weights = std::move(weights)});
+  return addBuffer(dtype);
+}
+
+void KernelWriter::addLocal(const ir::Value& tensor) {
+  const ir::Type& type = tensor->type;
+  bases_[tensor] = {
+      type.shape.empty() ? array(type.dtype, 1) : reserveScratch(type.dtype, type.elementCount()), 0};
+}
+
+loop::Value KernelWriter::reserveScratch(DType dtype, const sym::Expr& elements) {
+  const loop::Value pointer = scratch(dtype, launch_.scratchBytes);
+  launch_.scratchBytes += sym::ceilDiv(elements * byteSize(dtype), kCacheLineBytes) * kCacheLineBytes;
+  return pointer;
+}
+
+int64_t KernelWriter::addFault(std::string message) {
+  const auto found = std::ranges::find(launch_.faults, message);
+  if (found != launch_.faults.end()) return found - launch_.faults.begin();
+  launch_.faults.push_back(std::move(message));
+  return std::ssize(launch_.faults) - 1;
+}
+
+Launch& KernelWriter::launch(std::string description, std::vector<std::string> origins,
+                             const sym::Expr& flops) {
+  launch_.kernel = finish();
+  launch_.description = std::move(description);
+  launch_.origins = std::move(origins);
+  launch_.flops = flops;
+  return plan_.launches.emplace_back(std::move(launch_));
+}
+
+void forEachUnit(KernelWriter& writer, const sym::Expr& count, int64_t work,
+                 const loop::Builder::LoopBody& body) {
+  const int64_t perTask = divideUp(kTaskWork, std::max<int64_t>(work, 1));
+  const sym::Expr task = writer.startTasks(sym::ceilDiv(count, perTask));
+  if (perTask == 1) {
+    body(task);
+  } else {
+    writer.repeat("unit", task * perTask, sym::min(count, (task + 1) * perTask), count, body);
+  }
+}
+
+}  // namespace kiln::schedule::cpu

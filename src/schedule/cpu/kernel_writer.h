@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "loop/builder.h"
+#include "schedule/launch.h"
+#include "schedule/layout.h"
+#include "schedule/machine.h"
+
+namespace kiln::schedule::cpu {
+
+/// What a schedule works with, and where it leaves its launches.
+struct Plan {
+  const Machine& machine;
+  Layouts& layouts;
+  std::vector<Launch> launches;
+};
+
+/// A loop::Builder that also knows where tensors are, and collects the arguments of the launch.
+class KernelWriter : public loop::Builder {
+ public:
+  struct Address {
+    loop::Value pointer;
+    sym::Expr offset;
+  };
+
+  explicit KernelWriter(Plan& plan) : plan_(plan) {}
+
+  const Machine& machine() const { return plan_.machine; }
+  const Layouts& layouts() const { return plan_.layouts; }
+
+  Address addressOf(const ir::Value& tensor, std::span<const sym::Expr> indices);
+  loop::Value addWeights(Weights weights);
+  /// Makes a tensor row-major and private to the task.
+  void addLocal(const ir::Value& tensor);
+  loop::Value reserveScratch(DType dtype, const sym::Expr& elements);
+  int64_t addFault(std::string message);
+
+  /// Adds the launch to the plan.
+  Launch& launch(std::string description, std::vector<std::string> origins, const sym::Expr& flops);
+
+ private:
+  Plan& plan_;
+  Launch launch_;
+  std::unordered_map<ir::Value, Address> bases_;
+};
+
+/// Runs `body` for each of `count` units, in tasks large enough to be worth handing to another thread.
+/// `work` is roughly the number of elements that one unit touches.
+void forEachUnit(KernelWriter& writer, const sym::Expr& count, int64_t work,
+                 const loop::Builder::LoopBody& body);
+
+}  // namespace kiln::schedule::cpu

@@ -1,0 +1,217 @@
+#include <algorithm>
+
+#include "schedule/cpu/emitter.h"
+#include "schedule/cpu/schedules.h"
+#include "schedule/estimate.h"
+
+namespace kiln::schedule::cpu {
+namespace {
+
+using loop::Value;
+using Kind = ir::ScalarNode::Kind;
+
+/// A long row is cut into pieces of this many elements. A transposing piece touches a cache line for each,
+/// and those should still be in the level 1 cache for the next row.
+constexpr int64_t kPieceElements = 4096;
+constexpr int64_t kTransposingPieceElements = 128;
+/// Vectors across several reductions side by side are made this much wider, to hide the latency of adding.
+constexpr int kReductionWidening = 4;
+
+sym::Expr extentOf(std::span<const MergedAxis> loops) {
+  sym::Expr extent = 1;
+  for (const MergedAxis& loop : loops) extent *= loop.extent;
+  return extent;
+}
+
+Emitter enter(const Emitter& outer, std::span<const MergedAxis> loops, const sym::Expr& flatPosition) {
+  sym::Exprs extents;
+  for (const MergedAxis& loop : loops) extents.push_back(loop.extent);
+  const sym::Exprs positions = sym::unflatten(flatPosition, extents);
+  Emitter inner = outer;
+  for (size_t i = 0; i < loops.size(); ++i) inner = inner.at(loops[i].axes, positions[i]);
+  return inner;
+}
+
+class LoopNest {
+ public:
+  LoopNest(Plan& plan, const Group& group)
+      : w_(plan), group_(group), lanes_(lanesFor(group.body, group.result->type.dtype, plan.machine)) {
+    const sym::Expr stored = plan.layouts[group.result].offsetOf(group.position);
+    sym::Exprs axes = group.axes;
+    std::ranges::stable_sort(axes, std::greater(), [&](const sym::Expr& axis) {
+      return sym::extentOf(axis) == 1 ? INT64_MAX : typical(sym::strideOf(stored, axis).value_or(1));
+    });
+    if (!axes.empty()) group_.body = alignConstants(group.body, axes.back());
+    probes_ = probe(group_.body, plan.layouts);
+    probes_.push_back({stored});
+    divideAxes(axes);
+  }
+
+  void write() {
+    const auto [loops, position] = cheapestVectorLoop();
+    std::optional<MergedAxis> vector;
+    if (loops != nullptr) {
+      vector = (*loops)[position];
+      loops->erase(loops->begin() + position);
+      lanes_ = fitLanes(lanes_, vector->extent);
+    }
+    if (!vector) {
+      writeScalars();
+    } else if (loops == &inner_) {
+      writeRows(*vector);
+    } else if (reduces_) {
+      writeSideBySide(*vector);
+    } else {
+      writePieces(*vector);
+    }
+    const std::string_view kind = !reduces_ ? "elementwise" : innerAxes_.empty() ? "reduction" : "rows";
+    w_.launch(fmt::format("{} {}", kind, group_.result->type.toString()), group_.origins,
+              group_.result->type.elementCount());
+  }
+
+ private:
+  /// The inner loops are those that no reduction depends on.
+  void divideAxes(const sym::Exprs& axes) {
+    std::set<sym::Expr> needed;
+    visit(group_.body, [&](const ir::Scalar& node) {
+      if (node->kind != Kind::Reduce) return;
+      reduces_ = true;
+      reductionWork_ += typical(sym::product(sym::extentsOf(node->indices)));
+      needed.merge(freeSymbols(node));
+      // All lanes must take the same number of steps.
+      for (const sym::Expr& extent : sym::extentsOf(node->indices)) {
+        std::set<sym::Expr> symbols;
+        sym::collectSymbols(extent, symbols);
+        if (std::ranges::any_of(symbols, [](const sym::Expr& s) { return s.asAtom()->involvesIndex; }))
+          lanes_ = 1;
+      }
+    });
+    sym::Exprs outerAxes;
+    for (const sym::Expr& axis : axes) {
+      const bool isInner = reduces_ && !needed.contains(axis) && sym::extentOf(axis) != 1;
+      (isInner ? innerAxes_ : outerAxes).push_back(axis);
+    }
+    Probes direct = probes_;
+    std::erase_if(direct, [](const Probe& probe) { return !probe.reduced.empty(); });
+    outer_ = mergeAxes(outerAxes, probes_);
+    inner_ = mergeAxes(innerAxes_, direct);
+  }
+
+  /// The cost per output element with vectors along `loop`, or with none.
+  double costOf(const MergedAxis* loop) const {
+    double total = 0;
+    for (const Probe& probe : probes_) {
+      const auto isOuter = [&](const sym::Expr& axis) { return probe.outer.contains(axis); };
+      const bool followsLoop =
+          loop != nullptr && (probe.reduced.empty() || std::ranges::any_of(loop->axes, isOuter));
+      double cost = followsLoop ? vectorCost(probe, *loop, lanes_) : 1;
+      if (!probe.reduced.empty()) {
+        for (const MergedAxis& own :
+             followsLoop ? std::vector<MergedAxis>() : mergeAxes(probe.reduced, {probe})) {
+          cost = std::min(cost, vectorCost(probe, own, lanes_));
+        }
+        cost *= static_cast<double>(typical(sym::product(sym::extentsOf(probe.reduced)))) /
+                static_cast<double>(std::max<int64_t>(typical(extentOf(inner_)), 1));
+      }
+      total += cost;
+    }
+    return total;
+  }
+
+  std::pair<std::vector<MergedAxis>*, size_t> cheapestVectorLoop() {
+    std::pair<std::vector<MergedAxis>*, size_t> best{nullptr, 0};
+    double lowest = costOf(nullptr);
+    for (std::vector<MergedAxis>* loops : {&inner_, &outer_}) {
+      for (size_t i = loops->size(); i-- > 0;) {
+        const double cost = costOf(&(*loops)[i]);
+        if (cost >= lowest || fitLanes(lanes_, (*loops)[i].extent) == 1) continue;
+        lowest = cost;
+        best = {loops, i};
+      }
+    }
+    return best;
+  }
+
+  void finish(Emitter point) { point.store(group_.result, group_.position, point.emit(group_.body)); }
+
+  /// Computes the row's statistics, then runs the inner loops.
+  void writeRow(Emitter row, const std::function<void(const Emitter&)>& body) {
+    row.hoist(group_.body, innerAxes_);
+    w_.repeat("inner", extentOf(inner_), [&](const sym::Expr& i) { body(enter(row, inner_, i)); });
+  }
+
+  int64_t rowWork() const { return reductionWork_ + typical(extentOf(inner_)); }
+
+  void writeScalars() {
+    forEachUnit(w_, extentOf(outer_), 4 * rowWork(), [&](const sym::Expr& unit) {
+      writeRow(enter(Emitter(w_), outer_, unit), [&](const Emitter& point) { finish(point); });
+    });
+  }
+
+  void writeRows(const MergedAxis& vector) {
+    forEachUnit(w_, extentOf(outer_), rowWork() + typical(vector.extent), [&](const sym::Expr& unit) {
+      writeRow(enter(Emitter(w_), outer_, unit), [&](const Emitter& row) {
+        forEachVector(
+            w_, vector.extent, lanes_, 0, sym::floorDiv(vector.extent, lanes_), {},
+            [&](const sym::Expr& start, Value mask) { finish(row.along(vector.axes, start, lanes_, mask)); });
+      });
+    });
+  }
+
+  void writeSideBySide(const MergedAxis& vector) {
+    const int wide = lanes_ * kReductionWidening;
+    const int lanes = sym::mod(vector.extent, wide) == 0 && vector.extent != wide ? wide : lanes_;
+    const sym::Expr vectors = sym::ceilDiv(vector.extent, lanes);
+    forEachUnit(w_, extentOf(outer_) * vectors, rowWork() * lanes, [&](const sym::Expr& unit) {
+      const sym::Expr start = w_.let("vector", sym::mod(unit, vectors), vectors) * lanes;
+      const Value mask = w_.firstLanes(lanes, vector.extent - start);
+      const Emitter outer = enter(Emitter(w_), outer_, sym::floorDiv(unit, vectors));
+      writeRow(outer.along(vector.axes, start, lanes, mask), [&](const Emitter& point) { finish(point); });
+    });
+  }
+
+  /// The loop along which some access that is strided across lanes is contiguous.
+  std::vector<MergedAxis>::iterator transposedLoop(const MergedAxis& vector) {
+    return std::ranges::find_if(outer_, [&](const MergedAxis& loop) {
+      return std::ranges::any_of(probes_, [&](const Probe& probe) {
+        return vectorCost(probe, vector, lanes_) > 1 &&
+               sym::strideOf(probe.index, loop.axes.back()) == sym::Expr(1);
+      });
+    });
+  }
+
+  void writePieces(const MergedAxis& vector) {
+    const auto transposed = transposedLoop(vector);
+    const bool transposes = transposed != outer_.end();
+    const int64_t length = transposes ? kTransposingPieceElements : kPieceElements;
+    const sym::Expr piece = sym::index("piece", sym::ceilDiv(vector.extent, length));
+    if (transposes) std::rotate(transposed, transposed + 1, outer_.end());
+    outer_.insert(outer_.end() - (transposes ? 1 : 0), {{piece}, sym::extentOf(piece)});
+
+    forEachUnit(w_, extentOf(outer_), std::min(length, typical(vector.extent)), [&](const sym::Expr& unit) {
+      const Emitter row = enter(Emitter(w_), outer_, unit);
+      const sym::Expr position = row.resolve(piece);
+      const sym::Expr first = position * (length / lanes_);
+      const sym::Expr last = sym::min(first + length / lanes_, sym::floorDiv(vector.extent, lanes_));
+      forEachVector(
+          w_, vector.extent, lanes_, first, last, w_.allNonNegative({position + 1 - sym::extentOf(piece)}),
+          [&](const sym::Expr& start, Value mask) { finish(row.along(vector.axes, start, lanes_, mask)); });
+    });
+  }
+
+  KernelWriter w_;
+  Group group_;
+  int lanes_;
+  Probes probes_;
+  bool reduces_ = false;
+  int64_t reductionWork_ = 0;
+  sym::Exprs innerAxes_;
+  std::vector<MergedAxis> outer_;
+  std::vector<MergedAxis> inner_;
+};
+
+}  // namespace
+
+void scheduleLoops(Plan& plan, const Group& group) { LoopNest(plan, group).write(); }
+
+}  // namespace kiln::schedule::cpu

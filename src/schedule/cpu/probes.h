@@ -1,0 +1,42 @@
+#pragma once
+
+#include "schedule/layout.h"
+#include "schedule/machine.h"
+
+// How an expression's memory accesses move with each axis, which decides what to merge and vectorise.
+
+namespace kiln::schedule::cpu {
+
+/// An address, a condition or an index value.
+struct Probe {
+  sym::Expr index;
+  /// The axes of the reductions around it.
+  sym::Exprs reduced;
+  /// The symbols on which the outermost of those reductions depends.
+  std::set<sym::Expr> outer;
+};
+using Probes = std::vector<Probe>;
+
+Probes probe(const ir::Scalar& body, const Layouts& layouts);
+
+/// Axes that run as one loop, outermost first.
+struct MergedAxis {
+  sym::Exprs axes;
+  sym::Expr extent;
+};
+
+/// Merges neighbouring axes across which every probe runs on evenly. Axes of extent 1 join any neighbour.
+std::vector<MergedAxis> mergeAxes(const sym::Exprs& axes, const Probes& probes);
+
+/// The time per element of a probe's access with vectors along `axis`, where a scalar access takes 1.
+double vectorCost(const Probe& probe, const MergedAxis& axis, int lanes);
+
+/// The lanes for a body that also stores `stored`; 1 if it calls the C library.
+int lanesFor(const ir::Scalar& body, DType stored, const Machine& machine);
+/// No more than the extent needs.
+int fitLanes(int lanes, const sym::Expr& extent);
+
+/// Transposes the constants that `body` reads, where that makes them contiguous along `axis`.
+ir::Scalar alignConstants(const ir::Scalar& body, const sym::Expr& axis);
+
+}  // namespace kiln::schedule::cpu

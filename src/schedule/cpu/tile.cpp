@@ -1,0 +1,181 @@
+#include "schedule/cpu/tile.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "schedule/cpu/knob.h"
+#include "schedule/cpu/probes.h"
+#include "schedule/estimate.h"
+
+namespace kiln::schedule::cpu {
+namespace {
+
+using loop::Value;
+
+constexpr int64_t kMaxRows = 14;
+constexpr int64_t kMaxPointerRows = 8;
+/// Two multiply-add units with a latency of four need this many independent sums.
+constexpr int64_t kSumsToFillPipeline = 8;
+/// The inner loop is unrolled until it has this many multiply-adds, or entirely if it is this short.
+constexpr int64_t kMultiplyAddsPerTrip = 40;
+constexpr int64_t kShortLoop = 7;
+
+/// Cycles for one step of a tile: the busiest of the multiply-add units, the load ports and the path from
+/// the level 2 cache, and a little for each load so that squarer tiles win ties.
+double stepCycles(const Machine& machine, int64_t rows, int64_t vectors) {
+  const auto sums = static_cast<double>(std::max(rows * vectors, kSumsToFillPipeline));
+  const auto loads = static_cast<double>(rows + vectors);
+  const auto panelBytes = static_cast<double>(vectors * machine.vectorBytes);
+  return std::max({sums / 2, loads / 2, panelBytes / 32}) + loads / 16;
+}
+
+double panelCycles(const Machine& machine, int64_t rows, int64_t height, int64_t vectors) {
+  if (vectors == 0) return 0;
+  const int64_t tiles = divideUp(rows, height);
+  const int64_t low = rows / tiles;
+  const int64_t high = rows % tiles;
+  return static_cast<double>(high) * stepCycles(machine, low + 1, vectors) +
+         static_cast<double>(tiles - high) * stepCycles(machine, low, vectors);
+}
+
+int64_t unrolling(const sym::Expr& steps, int64_t sums) {
+  const int64_t count = steps.constant().value_or(1);
+  if (count <= kShortLoop) return std::max<int64_t>(count, 1);
+  int64_t factor = std::min<int64_t>(divideUp(knob("K_UNROLL", kMultiplyAddsPerTrip), sums), 4);
+  while (count % factor != 0) --factor;
+  return factor;
+}
+
+}  // namespace
+
+TileShape chooseTile(const Machine& machine, DType dtype, const sym::Expr& rows, const sym::Expr& columns,
+                     bool evenRows) {
+  const int lanes = fitLanes(machine.lanes(dtype), columns);
+  const int64_t rowCount = std::max<int64_t>(typical(rows), 1);
+  const int64_t vectorCount = divideUp(std::max<int64_t>(typical(columns), 1), lanes);
+  TileShape best;
+  double lowest = INFINITY;
+  for (int64_t vectors = 1; vectors <= std::min<int64_t>(vectorCount, knob("K_NV", 4)); ++vectors) {
+    const int64_t fitting = (machine.vectorRegisters - vectors - 1) / vectors;
+    const int64_t height = std::min({fitting, evenRows ? kMaxRows : kMaxPointerRows, rowCount});
+    const int64_t panels = vectorCount / vectors;
+    const double cycles = static_cast<double>(panels) * panelCycles(machine, rowCount, height, vectors) +
+                          panelCycles(machine, rowCount, height, vectorCount % vectors);
+    if (cycles < lowest) {
+      lowest = cycles;
+      best = {height, vectors, lanes};
+    }
+  }
+  return best;
+}
+
+Tile::Tile(KernelWriter& writer, DType dtype, TileShape shape) : w_(writer), dtype_(dtype), shape_(shape) {
+  const Value zero = w_.constant({dtype, shape.lanes}, 0);
+  for (int64_t i = 0; i < shape.rows * shape.vectors; ++i) sums_.push_back(w_.variable(zero));
+}
+
+void Tile::accumulate(std::span<const Value> rows, const sym::Expr& stride, Value panel,
+                      const sym::Expr& steps, Prefetch prefetch) {
+  const int64_t factor = unrolling(steps, std::ssize(sums_));
+  const int64_t line = kCacheLineBytes / byteSize(panel.type.dtype);
+  w_.repeat("depth", sym::floorDiv(steps, factor), [&](const sym::Expr& trip) {
+    for (int64_t ahead = 0; ahead < prefetch.perStep * factor; ahead += line) {
+      w_.prefetch(prefetch.pointer, trip * factor * prefetch.perStep + ahead, knob("K_PFL", 2));
+    }
+    for (int64_t part = 0; part < factor; ++part) {
+      const sym::Expr step = trip * factor + part;
+      std::vector<Value> weights;
+      for (int64_t v = 0; v < shape_.vectors; ++v) {
+        weights.push_back(
+            w_.cast(dtype_, w_.load(panel, step * shape_.width() + v * shape_.lanes, shape_.lanes)));
+      }
+      for (int64_t r = 0; r < shape_.rows; ++r) {
+        const Value element = w_.broadcast(w_.load(rows[r], step * stride), shape_.lanes);
+        for (int64_t v = 0; v < shape_.vectors; ++v) {
+          w_.write(sums_[r * shape_.vectors + v], w_.mulAdd(element, weights[v], sum(r, v)));
+        }
+      }
+    }
+  });
+}
+
+Value Tile::sum(int64_t row, int64_t vector) { return w_.read(sums_[row * shape_.vectors + vector]); }
+
+void Tile::load(Value pointer) {
+  for (int64_t i = 0; i < std::ssize(sums_); ++i)
+    w_.write(sums_[i], w_.load(pointer, i * shape_.lanes, shape_.lanes));
+}
+
+void Tile::store(Value pointer) {
+  for (int64_t i = 0; i < std::ssize(sums_); ++i) w_.store(pointer, i * shape_.lanes, w_.read(sums_[i]));
+}
+
+RowTiling::RowTiling(sym::Expr rows, TileShape shape, int64_t blockRows, int64_t minBlocks)
+    : rows_(std::move(rows)),
+      height_(shape.rows),
+      restHeight_(std::min(height_, divideUp(kSumsToFillPipeline, shape.vectors))),
+      tiles_(sym::ceilDiv(rows_, height_)),
+      fullTiles_(sym::floorDiv(rows_, height_)),
+      tilesPerBlock_(std::max<int64_t>(blockRows / height_, 1)) {
+  blocks_ = sym::ceilDiv(tiles_, tilesPerBlock_);
+  if (!rows_.isConstant()) return;
+  const int64_t tiles = tiles_.offset();
+  height_ = divideUp(rows_.offset(), tiles);
+  restHeight_ = height_ - 1;
+  fullTiles_ = rows_ - tiles * restHeight_;
+  // An even number of blocks splits evenly between an even number of threads.
+  const int64_t wanted = std::max(blocks_.offset(), minBlocks);
+  blocks_ = std::min(wanted == 1 ? 1 : roundUp(wanted, 2), tiles);
+  tilesPerBlock_ = divideUp(tiles, blocks_.offset());
+}
+
+sym::Expr RowTiling::firstRow(const sym::Expr& block) const {
+  const sym::Expr tile = firstTile(block);
+  if (!rows_.isConstant()) return sym::min(tile * height_, rows_);
+  return tile * restHeight_ + sym::min(tile, fullTiles_);
+}
+
+sym::Expr RowTiling::row(const Place& place, const sym::Expr& i) const {
+  return place.overhangs ? sym::min(place.start + i, rows_ - 1) : place.start + i;
+}
+
+void RowTiling::forEachTile(KernelWriter& writer, const sym::Expr& block,
+                            const std::function<void(const Place&)>& body) const {
+  const sym::Expr first = writer.let("first", firstTile(block), tiles_);
+  const sym::Expr end = writer.let("end", firstTile(block + 1), tiles_ + 1);
+  writer.repeat("tile", first, sym::min(end, fullTiles_), fullTiles_,
+                [&](const sym::Expr& tile) { body({tile - first, tile * height_, height_}); });
+  if (fullTiles_ == tiles_) return;
+  if (rows_.isConstant()) {
+    writer.repeat("tile", sym::max(first, fullTiles_), end, tiles_, [&](const sym::Expr& tile) {
+      body({tile - first, fullTiles_ + tile * restHeight_, restHeight_});
+    });
+    return;
+  }
+  writer.branch(writer.allNonNegative({end - tiles_}), [&] {
+    writer.repeat("rest", sym::ceilDiv(sym::mod(rows_, height_), restHeight_), [&](const sym::Expr& rest) {
+      body({fullTiles_ - first, writer.let("row", fullTiles_ * height_ + rest * restHeight_, rows_),
+            restHeight_, true});
+    });
+  });
+}
+
+void withPanelShape(KernelWriter& writer, const sym::Expr& panel, const sym::Expr& columns, TileShape shape,
+                    const std::function<void(const sym::Expr&, TileShape)>& body) {
+  const int64_t rest = columns.constant().value_or(0) % shape.width();
+  if (rest == 0) {
+    body(panel, shape);
+    return;
+  }
+  const int64_t whole = columns.offset() / shape.width();
+  const auto last = [&] { body(whole, {shape.rows, divideUp(rest, shape.lanes), shape.lanes}); };
+  if (whole == 0) {
+    last();
+    return;
+  }
+  writer.branch(
+      writer.less(writer.index(panel), writer.index(whole)),
+      [&] { body(whole == 1 ? 0 : writer.let("panel", panel, whole), shape); }, last);
+}
+
+}  // namespace kiln::schedule::cpu

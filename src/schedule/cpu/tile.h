@@ -1,0 +1,96 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "schedule/cpu/kernel_writer.h"
+
+// The micro-kernel of every contraction: a tile of sums that stays in registers.
+
+namespace kiln::schedule::cpu {
+
+struct TileShape {
+  int64_t rows = 1;
+  int64_t vectors = 1;
+  int lanes = 1;
+
+  int64_t width() const { return vectors * lanes; }
+};
+
+/// The shape that covers `rows` by `columns` in the fewest cycles. Rows that are not evenly spaced need a
+/// pointer register each, which limits their number.
+TileShape chooseTile(const Machine& machine, DType dtype, const sym::Expr& rows, const sym::Expr& columns,
+                     bool evenRows);
+
+/// Weights to fetch while a tile is summed: `perStep` elements for each step, from `pointer` on.
+struct Prefetch {
+  loop::Value pointer;
+  int64_t perStep = 0;
+};
+
+class Tile {
+ public:
+  /// Starts at zero.
+  Tile(KernelWriter& writer, DType dtype, TileShape shape);
+
+  /// For each of `steps` steps, adds rows[r][step * stride] * panel[step][column] to every sum.
+  void accumulate(std::span<const loop::Value> rows, const sym::Expr& stride, loop::Value panel,
+                  const sym::Expr& steps, Prefetch prefetch);
+
+  loop::Value sum(int64_t row, int64_t vector);
+  /// From and to row-major memory as wide as the tile.
+  void load(loop::Value pointer);
+  void store(loop::Value pointer);
+
+ private:
+  KernelWriter& w_;
+  DType dtype_;
+  TileShape shape_;
+  std::vector<loop::Value> sums_;
+};
+
+/// Rows cut into tiles, and tiles gathered into blocks, both as evenly as can be.
+class RowTiling {
+ public:
+  struct Place {
+    /// Counted from the start of the block.
+    sym::Expr tile;
+    sym::Expr start;
+    int64_t height = 1;
+    /// Some of its rows may lie past the end.
+    bool overhangs = false;
+  };
+
+  /// A block has at most `blockRows` rows, or one tile. `minBlocks` applies to a fixed number of rows.
+  RowTiling(sym::Expr rows, TileShape shape, int64_t blockRows, int64_t minBlocks);
+
+  const sym::Expr& blocks() const { return blocks_; }
+  int64_t tilesPerBlock() const { return tilesPerBlock_; }
+  /// Enough for any block, with its overhang.
+  int64_t rowCapacity() const { return (tilesPerBlock_ + 1) * height_; }
+  sym::Expr firstRow(const sym::Expr& block) const;
+  /// Row `i` of a tile, or the last row in place of one past the end.
+  sym::Expr row(const Place& place, const sym::Expr& i) const;
+
+  void forEachTile(KernelWriter& writer, const sym::Expr& block,
+                   const std::function<void(const Place&)>& body) const;
+
+ private:
+  sym::Expr firstTile(const sym::Expr& block) const { return sym::floorDiv(block * tiles_, blocks_); }
+
+  sym::Expr rows_;
+  int64_t height_;
+  int64_t restHeight_;
+  sym::Expr tiles_;
+  /// The tiles of full height, which come first.
+  sym::Expr fullTiles_;
+  sym::Expr blocks_;
+  int64_t tilesPerBlock_;
+};
+
+/// Calls `body` with the shape of panel number `panel`, which is narrower if it is the last of fixed columns.
+void withPanelShape(KernelWriter& writer, const sym::Expr& panel, const sym::Expr& columns, TileShape shape,
+                    const std::function<void(const sym::Expr& panel, TileShape)>& body);
+
+}  // namespace kiln::schedule::cpu

@@ -1,0 +1,218 @@
+#include <algorithm>
+
+#include "schedule/cpu/emitter.h"
+#include "schedule/cpu/schedules.h"
+#include "schedule/estimate.h"
+#include "sym/bounds.h"
+
+namespace kiln::schedule::cpu {
+namespace {
+
+using ir::Arithmetic;
+using loop::Value;
+
+constexpr int64_t kMaxUnrolledTaps = 11;
+/// With more runs than this touching the borders, their code would be too much to write out.
+constexpr size_t kMaxBorderRuns = 4;
+
+class SlidingWindow {
+ public:
+  SlidingWindow(Plan& plan, const Group& group)
+      : w_(plan),
+        group_(group),
+        reduction_(soleReduction(group.body)),
+        window_(*matchWindow(group.axes, reduction_)),
+        along_(group.axes.back()),
+        lanes_(fitLanes(plan.machine.lanes(byteSize(reduction_.dtype()) == 8 ? DType::F64 : DType::F32),
+                        sym::extentOf(window_.channel))) {
+    std::ranges::copy_if(group.axes, std::back_inserter(outerAxes_),
+                         [&](const sym::Expr& axis) { return axis != along_ && axis != window_.channel; });
+    for (const sym::Expr& tap : reduction_->indices) {
+      const int64_t extent = sym::extentOf(tap).constant().value_or(INT64_MAX);
+      const bool unroll = unrolledTaps_.empty() && extent <= kMaxUnrolledTaps &&
+                          dependsOn(window_.data.load->indices.back(), tap);
+      (unroll ? unrolledTaps_ : loopedTaps_).push_back(tap);
+      if (unroll) unrolledCount_ = extent;
+    }
+    for (const sym::Expr& guard : window_.data.guards) {
+      const bool moves =
+          dependsOn(guard, along_) || (!unrolledTaps_.empty() && dependsOn(guard, unrolledTaps_[0]));
+      (moves ? runGuards_ : rowGuards_).push_back(guard);
+    }
+    const int64_t spare = plan.machine.vectorRegisters - unrolledCount_ - 2;
+    const int64_t longest = std::clamp<int64_t>(spare, 1, unrolledCount_ > 3 ? 14 : 8);
+    const int64_t width = typical(sym::extentOf(along_));
+    runLength_ = divideUp(width, divideUp(width, longest));
+  }
+
+  void write() {
+    const sym::Expr taps = sym::product(sym::extentsOf(reduction_->indices));
+    const int64_t work = typical(sym::extentOf(along_) * sym::extentOf(window_.channel)) * 2;
+    forEachUnit(w_, sym::product(sym::extentsOf(outerAxes_)), work, [&](const sym::Expr& unit) {
+      const Emitter row = Emitter(w_).at(outerAxes_, unit);
+      if (!writeKnownRuns(row)) writeCheckedRuns(row);
+    });
+    const ir::Type& type = group_.result->type;
+    w_.launch(fmt::format("window {} taps {} run {}", type.toString(), taps, runLength_), group_.origins,
+              2 * type.elementCount() * taps);
+  }
+
+ private:
+  /// What must be >= 0 for the first and the last window of a run, and so all of it, to be inside the input.
+  sym::Exprs runConditions(const Emitter& row, const sym::Expr& start, int64_t length) const {
+    sym::Exprs conditions;
+    for (const int64_t output : {int64_t{0}, length - 1}) {
+      for (const int64_t tap : {int64_t{0}, unrolledCount_ - 1}) {
+        for (const sym::Expr& guard :
+             row.at(along_, start + output).at(unrolledTaps_, tap).resolve(runGuards_)) {
+          conditions.push_back(guard);
+        }
+      }
+    }
+    return conditions;
+  }
+
+  /// Whether checking a run's ends says anything about its middle, and about every looped tap.
+  bool guardsAreLinear() const {
+    return std::ranges::all_of(runGuards_, [&](const sym::Expr& guard) {
+      const auto isLinear = [&](const sym::Expr& axis) { return sym::strideOf(guard, axis).has_value(); };
+      return isLinear(along_) && std::ranges::all_of(unrolledTaps_, isLinear) &&
+             std::ranges::none_of(loopedTaps_, [&](const sym::Expr& tap) { return dependsOn(guard, tap); });
+    });
+  }
+
+  /// With a fixed width, the runs at the borders are written out without their missing taps.
+  bool writeKnownRuns(const Emitter& row) {
+    const auto width = sym::extentOf(along_).constant();
+    if (!width || !guardsAreLinear()) return false;
+    const auto isInside = [&](int64_t run) {
+      return (run + 1) * runLength_ <= *width &&
+             std::ranges::all_of(runConditions(row, run * runLength_, runLength_), sym::provesNonNegative);
+    };
+    int64_t first = 0;
+    int64_t last = divideUp(*width, runLength_);
+    std::vector<int64_t> borders;
+    while (first < last && borders.size() <= kMaxBorderRuns && !isInside(first)) borders.push_back(first++);
+    while (first < last && borders.size() <= kMaxBorderRuns && !isInside(last - 1)) borders.push_back(--last);
+    if (borders.size() > kMaxBorderRuns) return false;
+
+    const auto writeBorders = [&](bool leading) {
+      for (const int64_t run : borders) {
+        if ((run < first) == leading)
+          writeRun(row, run * runLength_, std::min(runLength_, *width - run * runLength_), true);
+      }
+    };
+    writeBorders(true);
+    w_.repeat("run", first, last, last,
+              [&](const sym::Expr& run) { writeRun(row, run * runLength_, runLength_, false); });
+    writeBorders(false);
+    return true;
+  }
+
+  void writeCheckedRuns(const Emitter& row) {
+    const sym::Expr& width = sym::extentOf(along_);
+    const auto oneByOne = [&](const sym::Expr& begin, const sym::Expr& end) {
+      w_.repeat("output", begin, end, width,
+                [&](const sym::Expr& output) { writeRun(row, output, 1, true); });
+    };
+    if (!guardsAreLinear()) {
+      oneByOne(0, width);
+      return;
+    }
+    w_.repeat("run", sym::ceilDiv(width, runLength_), [&](const sym::Expr& run) {
+      const sym::Expr start = run * runLength_;
+      sym::Exprs conditions = runConditions(row, start, runLength_);
+      conditions.push_back(width - start - runLength_);
+      w_.branch(
+          w_.allNonNegative(conditions), [&] { writeRun(row, start, runLength_, false); },
+          [&] { oneByOne(start, sym::min(width, start + runLength_)); });
+    });
+  }
+
+  void writeRun(const Emitter& row, const sym::Expr& start, int64_t length, bool guarded) {
+    const sym::Expr& channels = sym::extentOf(window_.channel);
+    w_.repeat("vector", sym::ceilDiv(channels, lanes_), [&](const sym::Expr& vector) {
+      const Value mask = w_.firstLanes(lanes_, channels - vector * lanes_);
+      Emitter point = row.along({window_.channel}, vector * lanes_, lanes_, mask);
+      const Value identity = w_.broadcast(point.emit(identityOf(reduction_->op, reduction_.dtype())), lanes_);
+      std::vector<Value> totals;
+      for (int64_t i = 0; i < length; ++i) totals.push_back(w_.variable(identity));
+
+      w_.repeat("tap", sym::product(sym::extentsOf(loopedTaps_)), [&](const sym::Expr& tap) {
+        const Emitter taps = point.at(loopedTaps_, tap);
+        w_.branch(w_.allNonNegative(taps.resolve(rowGuards_)),
+                  [&] { accumulate(taps, start, totals, guarded); });
+      });
+      for (int64_t i = 0; i < length; ++i) {
+        Emitter output = point.at(along_, start + i);
+        output.assume(reduction_, w_.read(totals[i]));
+        output.store(group_.result, group_.position, output.emit(group_.body));
+      }
+    });
+  }
+
+  /// Goes input by input, so that each is loaded once and used by every window that covers it.
+  void accumulate(const Emitter& taps, const sym::Expr& start, const std::vector<Value>& totals,
+                  bool guarded) {
+    std::map<sym::Exprs, std::vector<std::pair<Emitter, Value>>> usesOfInput;
+    for (size_t i = 0; i < totals.size(); ++i) {
+      for (int64_t tap = 0; tap < unrolledCount_; ++tap) {
+        const Emitter use = taps.at(along_, start + static_cast<int64_t>(i)).at(unrolledTaps_, tap);
+        sym::Exprs key = use.resolve(window_.data.load->indices);
+        const sym::Exprs guards = guarded ? use.resolve(runGuards_) : sym::Exprs();
+        key.insert(key.end(), guards.begin(), guards.end());
+        const auto fails = [](const sym::Expr& guard) { return sym::provesLess(guard, 0); };
+        if (std::ranges::none_of(guards, fails)) usesOfInput[key].emplace_back(use, totals[i]);
+      }
+    }
+    for (auto& entry : usesOfInput) {
+      auto& uses = entry.second;
+      w_.branch(guarded ? w_.allNonNegative(uses[0].first.resolve(runGuards_)) : Value(), [&] {
+        const Value input = w_.cast(reduction_.dtype(), uses[0].first.emit(window_.data.load));
+        for (auto& [use, total] : uses) w_.write(total, combine(use, input, w_.read(total)));
+      });
+    }
+  }
+
+  Value combine(Emitter& use, Value input, Value total) {
+    const ir::Scalar& term = reduction_->operands[0];
+    use.assume(window_.data.whole, input);
+    if (reduction_->op == Arithmetic::Add && term.get() != window_.data.whole.get()) {
+      return w_.mulAdd(input, use.emit(term->operands[1]), total);
+    }
+    return w_.apply(reduction_->op, {total, use.emit(term)});
+  }
+
+  KernelWriter w_;
+  const Group& group_;
+  ir::Scalar reduction_;
+  Window window_;
+  sym::Expr along_;
+  int lanes_;
+  sym::Exprs outerAxes_;
+  sym::Exprs loopedTaps_;
+  /// The tap along the run, if it has one that is short enough.
+  sym::Exprs unrolledTaps_;
+  int64_t unrolledCount_ = 1;
+  sym::Exprs rowGuards_;
+  sym::Exprs runGuards_;
+  int64_t runLength_ = 1;
+};
+
+}  // namespace
+
+void scheduleWindow(Plan& plan, const Group& group, const Window& window) {
+  Group aligned = group;
+  const ir::Value& data = window.data.load->tensor;
+  if (plan.layouts[data].strides[1] != 1) {
+    const ir::Value copy = plan.layouts.temporary(data->type, orderEndingIn(data->type.shape.size(), 1));
+    scheduleLoops(plan, copyOf(copy, data, group.origins.front()));
+    aligned.body = transform(group.body, [&](const ir::Scalar& node) {
+      return node->tensor == data ? load(copy, node->indices) : node;
+    });
+  }
+  aligned.body = alignConstants(aligned.body, window.channel);
+  SlidingWindow(plan, aligned).write();
+}
+
+}  // namespace kiln::schedule::cpu

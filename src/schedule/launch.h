@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/value.h"
+#include "loop/kernel.h"
+#include "schedule/weights.h"
+
+namespace kiln::schedule {
+
+/// Where one of a kernel's buffers points: into a storage, or into weights.
+struct Argument {
+  ir::Value storage;
+  std::optional<Weights> weights;
+  int64_t byteOffset = 0;
+};
+
+/// A kernel and what to run it on.
+struct Launch {
+  loop::Kernel kernel;
+  std::vector<Argument> arguments;
+  sym::Expr scratchBytes;
+  /// The message for each of the kernel's faults.
+  std::vector<std::string> faults;
+  /// It reads only weights, and runs once when the model is loaded.
+  bool atLoad = false;
+
+  std::string description;
+  std::vector<std::string> origins;
+  sym::Expr flops;
+  sym::Expr bytes;
+};
+
+}  // namespace kiln::schedule

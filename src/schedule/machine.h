@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+
+#include "support/dtype.h"
+
+namespace kiln::schedule {
+
+constexpr int64_t kCacheLineBytes = 64;
+
+/// What the schedules know about a CPU core.
+struct Machine {
+  int vectorBytes = 16;
+  int vectorRegisters = 16;
+  int64_t level1Bytes = 32 << 10;
+  int64_t level2Bytes = 256 << 10;
+
+  int lanes(DType dtype) const { return vectorBytes / static_cast<int>(byteSize(dtype)); }
+};
+
+}  // namespace kiln::schedule
