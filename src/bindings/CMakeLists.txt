@@ -30,12 +30,11 @@ function(kiln_extension name)
 endfunction()
 
 kiln_extension(runtime kiln_runtime)
-if(TARGET kiln_compiler)
-  kiln_extension(compiler kiln_compiler kiln_runtime)
-  # The include paths of the layers that it calls, without their objects.
-  target_include_directories(_compiler PRIVATE
-    $<TARGET_PROPERTY:kiln_cli_layer,INTERFACE_INCLUDE_DIRECTORIES>)
-endif()
+kiln_extension(compiler kiln_compiler kiln_runtime)
+# The headers of the layers that it calls. Linking the layers would copy their objects.
+foreach(layer eval frontend driver)
+  target_include_directories(_compiler PRIVATE $<TARGET_PROPERTY:kiln_${layer}_layer,INTERFACE_INCLUDE_DIRECTORIES>)
+endforeach()
 
 # A wheel keeps the libraries and the command beside the modules.
 if(SKBUILD)
