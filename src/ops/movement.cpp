@@ -78,7 +78,9 @@ Compute defineSlice(Call& call) {
   for (size_t axis = 0; axis < axes.size(); ++axis) {
     const Expr& limit = x->type.shape[axis];
     const std::string message = fmt::format("slices element {{}} of axis {}, whose size is {{}}", axis);
-    for (const Expr& end : {starts[axis], starts[axis] + (sizes[axis] - 1) * steps[axis]}) {
+    const bool isWhole = starts[axis] == 0 && steps[axis] == 1 && sizes[axis] == limit;
+    for (const Expr& end :
+         isWhole ? Exprs() : Exprs{starts[axis], starts[axis] + (sizes[axis] - 1) * steps[axis]}) {
       // An empty slice reads nothing, wherever it starts.
       call.requireNonNegative(sym::max(end, -sizes[axis]), message, {end, limit});
       call.requireNonNegative(sym::max(limit - 1 - end, -sizes[axis]), message, {end, limit});

@@ -40,8 +40,14 @@ Values expandSoftmax(Builder& builder, Call& call) {
 Values expandLogSoftmax(Builder& builder, Call& call) {
   const auto& axes = call.attributes.get<Integers>("axes");
   const Value shifted = shiftedInput(builder, call, axes);
-  const Value sum = ops::reduce(builder, kReduceSum, builder.add(kExp, {shifted}), axes, true);
-  return finish(builder, call, sub(builder, shifted, builder.add(kLog, {sum})));
+  // The maximum's own term of 1 is left to log1p, since adding it would round away small probabilities.
+  const DType dtype = shifted->type.dtype;
+  const Value isMaximum = ops::equal(builder, shifted, scalar(dtype, 0));
+  const Value others = ops::select(builder, isMaximum, scalar(dtype, 0), builder.add(kExp, {shifted}));
+  const Value maxima = ops::reduce(builder, kReduceSum, ops::cast(builder, isMaximum, dtype), axes, true);
+  const Value ties = sub(builder, maxima, scalar(dtype, 1));
+  const Value rest = add(builder, ops::reduce(builder, kReduceSum, others, axes, true), ties);
+  return finish(builder, call, sub(builder, shifted, builder.add(kLog1p, {rest})));
 }
 
 Value meanSquare(Builder& builder, const Value& x, const Integers& axes) {
