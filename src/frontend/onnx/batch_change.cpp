@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/gather.h"
 #include "ops/movement.h"
 
 namespace kiln::frontend::onnx {
@@ -89,6 +90,28 @@ ir::Shape resizeOverBatch(const Context& context, std::string_view what, const i
 ir::Value repeatOverBatch(const Context& context, const ir::Value& x, const ir::Shape& like) {
   const ir::Shape shape = resizeOverBatch(context, "an operand of shape", like, x->type.shape);
   return shape == x->type.shape ? x : ops::broadcastTo(context.builder, x, shape);
+}
+
+ir::Value gatherOverBatch(const Context& context, const ir::Value& x, const ir::Value& indices) {
+  const std::optional<BatchChange>& batch = context.scope.import().batch;
+  if (!batch || x->type.rank() < 1 || indices->type.rank() < 2 ||
+      !sym::dependsOn(x->type.shape[0], batch->size))
+    return nullptr;
+  const auto byRow = [&](const ir::Value& value) {
+    ir::Shape shape = value->type.shape;
+    const Expr rows = sym::dependsOn(shape[0], batch->size) ? batch->size : 1;
+    shape[0] = sym::floorDiv(shape[0], rows);
+    shape.insert(shape.begin(), rows);
+    const ir::Value split = ops::reshape(context.builder, value, shape);
+    shape[0] = batch->size;
+    return ops::broadcastTo(context.builder, split, shape);
+  };
+  const ir::Value rows = byRow(x);
+  const ir::Value result = ops::gatherNd(context.builder, rows, byRow(indices), 1);
+  ir::Shape shape(result->type.shape.begin() + 1, result->type.shape.end());
+  shape[0] *= batch->size;
+  note(context, "the indices into the one row became indices into each row");
+  return ops::reshape(context.builder, result, shape);
 }
 
 bool takesWholeBatch(const Context& context, const Expr& extent, const Expr& size) {

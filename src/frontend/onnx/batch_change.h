@@ -18,6 +18,9 @@ ir::Shape resizeOverBatch(const Context& context, std::string_view what, const i
 /// `x` repeated along each axis of size 1 where `like` has the batch size.
 ir::Value repeatOverBatch(const Context& context, const ir::Value& x, const ir::Shape& like);
 
+/// GatherND on each row of `x` by itself, if its first axis holds the rows one after another. Otherwise null.
+ir::Value gatherOverBatch(const Context& context, const ir::Value& x, const ir::Value& indices);
+
 /// Whether a slice that gives `size` elements of `extent` is meant to take the whole batch.
 bool takesWholeBatch(const Context& context, const sym::Expr& extent, const sym::Expr& size);
 

@@ -152,6 +152,12 @@ Trip addLoop(const Context& context, const sym::Expr& count, const Data& initial
 }
 
 ir::Value sliceAt(ir::Builder& builder, const ir::Value& x, int64_t axis, const sym::Expr& position) {
+  // A loop over an empty axis makes no trip, but its body still needs a value of the right type.
+  if (x->type.shape[axis] == 0 && !position.isConstant()) {
+    ir::Shape shape = x->type.shape;
+    shape.erase(shape.begin() + axis);
+    return ops::broadcastTo(builder, ops::scalar(x->type.dtype, 0), shape);
+  }
   return ops::squeeze(builder, ops::sliceAxis(builder, x, axis, position, 1), {axis});
 }
 

@@ -26,6 +26,10 @@ ir::Value gather(Context& context) {
   const ir::Value& x = context[0];
   const ir::Value& indices = context[1];
   const int64_t axis = context.axis(x->type.rank(), 0);
+  if (axis == 0 && context.scope.import().batch) {
+    if (ir::Value rows = gatherOverBatch(context, x, ops::unsqueeze(context.builder, indices, {-1})))
+      return rows;
+  }
   if (indices->type.elementCount() == 1 && isSigned(indices->type.dtype)) {
     if (const auto index = context.constantIntegers(indices))
       return pick(context, x, axis, index->front(), indices->type.shape);
@@ -40,7 +44,9 @@ ir::Value gatherElements(Context& context) {
 }
 
 ir::Value gatherNd(Context& context) {
-  return ops::gatherNd(context.builder, context[0], context[1], context.integer("batch_dims", 0));
+  const int64_t batchAxes = context.integer("batch_dims", 0);
+  const ir::Value rows = batchAxes == 0 ? gatherOverBatch(context, context[0], context[1]) : nullptr;
+  return rows ? rows : ops::gatherNd(context.builder, context[0], context[1], batchAxes);
 }
 
 ir::Value reverseSequence(Context& context) {

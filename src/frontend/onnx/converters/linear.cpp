@@ -34,8 +34,8 @@ ir::Value gemm(Context& context) {
   const ir::Value b = ops::cast(builder, transposeIf(context, "transB", context.ofRank(1, 2)), working);
   ir::Value result = scaled(ops::matmul(builder, a, b), alpha);
   if (beta != 0) {
-    const ir::Shape shape = result->type.shape;
-    result = ops::reshape(builder, ops::add(builder, result, scaled(context[2], beta)), shape);
+    const ir::Value sum = ops::add(builder, result, scaled(context[2], beta));
+    result = sum->type == result->type ? sum : ops::broadcastTo(builder, sum, result->type.shape);
   }
   return ops::cast(builder, result, dtype);
 }

@@ -73,7 +73,7 @@ ir::Values batchNorm(Context& context) {
       context[0]->type.rank() == 1 ? ops::unsqueeze(context.builder, context[0], {1}) : context[0];
   const ir::Value y =
       ops::batchNorm(context.builder, x, context[1], context[2], context[3], context[4], epsilonOf(context));
-  return {ops::reshape(context.builder, y, context[0]->type.shape)};
+  return {x == context[0] ? y : ops::squeeze(context.builder, y, {1})};
 }
 
 ir::Values layerNorm(Context& context) {
