@@ -29,8 +29,8 @@ struct Attributes : std::map<std::string, Attribute, std::less<>> {
   }
 
   template <typename T>
-  T get(std::string_view name, T fallback) const {
-    return contains(name) ? get<T>(name) : std::move(fallback);
+  T get(std::string_view name, const T& fallback) const {
+    return contains(name) ? get<T>(name) : fallback;
   }
 };
 

@@ -125,7 +125,7 @@ Scalar reduce(Arithmetic op, sym::Exprs axes, const Scalar& body) {
     if (sym::extentOf(axis) == 1) single[axis] = 0;
   }
   std::erase_if(axes, [&](const sym::Expr& axis) { return single.contains(axis); });
-  const Scalar term = substitute(body, single);
+  Scalar term = substitute(body, single);
   if (axes.empty()) return term;
   return Scalar({.kind = Kind::Reduce, .dtype = body.dtype(), .op = op, .operands = {term}, .indices = axes});
 }

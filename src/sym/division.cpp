@@ -158,7 +158,7 @@ Expr mod(const Expr& a, const Expr& b) {
   }
   if (b.isConstant() && b.offset() < 0) return -mod(-a, -b);
   if (!provesNonNegative(b)) return makeAtom(Atom::Kind::Mod, a, b);
-  const Expr remainder = splitMultiples(a, b).remainder;
+  Expr remainder = splitMultiples(a, b).remainder;
   if (remainder == 0 || isBelow(remainder, b)) return remainder;
   if (const auto digits = splitDigits(remainder, b)) {
     return digits->factor * mod(digits->high, digits->cofactor) + digits->low;
