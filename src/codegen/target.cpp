@@ -90,6 +90,7 @@ Target resolveTarget(const std::string& name) {
   Target target = isHost ? hostTarget() : namedTarget(name, name.starts_with("cpu:") ? name.substr(4) : "");
   target.name = name;
   target.machine = describeMachine(target);
+  if (target.cpu.starts_with("znver")) target.machine.memoryBytesPerCycle = 8;
   if (isHost) measureCaches(target.machine);
   return target;
 }

@@ -1,6 +1,7 @@
 #include "driver/block_plan.h"
 
 #include "ir/structure.h"
+#include "schedule/cpu/chain.h"
 #include "schedule/cpu/schedules.h"
 #include "schedule/fusion.h"
 
@@ -9,15 +10,16 @@ namespace {
 
 class Planner {
  public:
-  Planner(const schedule::Machine& machine, bool fuse, KernelTable& kernels)
-      : schedules_{machine, layouts_}, fuse_(fuse), kernels_(kernels) {}
+  Planner(schedule::cpu::Plan& schedules, bool fuse, KernelTable& kernels)
+      : schedules_(schedules), fuse_(fuse), kernels_(kernels) {}
 
   BlockPlan plan(const ir::Block& block) {
     schedule::FusedBlock fused = schedule::fuse(block, fuse_);
     BlockPlan plan{.results = fused.results};
-    for (const schedule::Step& step : assignLayouts(std::move(fused.steps), layouts_)) {
-      if (const auto* group = std::get_if<schedule::Group>(&step)) {
-        scheduleGroup(schedules_, *group);
+    const std::vector<schedule::Step> steps = assignLayouts(std::move(fused.steps), schedules_.layouts);
+    for (const auto& step : formChains(schedules_, steps, fuse_)) {
+      if (const auto* chain = std::get_if<schedule::cpu::Chain>(&step)) {
+        scheduleChain(schedules_, *chain);
       } else if (const auto& unfused = std::get<schedule::Unfused>(step); isStructural(*unfused.node->op)) {
         plan.items.emplace_back(planControl(unfused));
       } else {
@@ -57,17 +59,16 @@ class Planner {
     }
   }
 
-  schedule::Layouts layouts_;
-  schedule::cpu::Plan schedules_;
+  schedule::cpu::Plan& schedules_;
   bool fuse_;
   KernelTable& kernels_;
 };
 
 }  // namespace
 
-BlockPlan planBlock(const ir::Block& block, const schedule::Machine& machine, bool fuse,
+BlockPlan planBlock(const ir::Block& block, schedule::cpu::Plan& schedules, bool fuse,
                     KernelTable& kernels) {
-  return Planner(machine, fuse, kernels).plan(block);
+  return Planner(schedules, fuse, kernels).plan(block);
 }
 
 void forEachStorage(const std::variant<Call, Control>& item,

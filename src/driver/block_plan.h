@@ -4,8 +4,7 @@
 
 #include "driver/kernel_table.h"
 #include "ir/module.h"
-#include "schedule/launch.h"
-#include "schedule/machine.h"
+#include "schedule/cpu/kernel_writer.h"
 
 namespace kiln::driver {
 
@@ -34,7 +33,7 @@ struct BlockPlan {
 };
 
 /// Fuses, lays out and schedules a block and those inside it.
-BlockPlan planBlock(const ir::Block& block, const schedule::Machine& machine, bool fuse,
+BlockPlan planBlock(const ir::Block& block, schedule::cpu::Plan& schedules, bool fuse,
                     KernelTable& kernels);
 
 /// Calls `visitor` on each storage that the item touches, in nested blocks too.

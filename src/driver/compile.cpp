@@ -57,7 +57,9 @@ format::Artifact compile(const ir::Module& module, const Options& options) {
   const ir::Module optimised = optimise(module, options.optLevel);
   if (dump) dump.write("optimised.graph", print(optimised));
 
-  Lowered lowered = lower(optimised, target.machine, /*fuse=*/options.optLevel > 0);
+  schedule::Choices untuned;
+ schedule::Choices& choices = options.choices != nullptr ? *options.choices : untuned;
+ Lowered lowered = lower(optimised, target.machine, choices, /*fuse=*/options.optLevel > 0);
   lowered.program.compiler_version = KILN_VERSION;
   lowered.program.target = describe(target);
   lowered.program.kernels = lowered.kernels.describe();

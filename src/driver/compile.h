@@ -4,6 +4,7 @@
 
 #include "format/artifact.h"
 #include "ir/module.h"
+#include "schedule/choices.h"
 
 namespace kiln::driver {
 
@@ -15,6 +16,8 @@ struct Options {
   std::string dumpDirectory;
   /// If empty, the artifact is kept in memory.
   std::string outputPath;
+  /// If set, it overrules the cost model and receives the decisions that were made.
+  schedule::Choices* choices = nullptr;
 };
 
 format::Artifact compile(const ir::Module& module, const Options& options);

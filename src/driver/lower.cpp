@@ -254,11 +254,18 @@ class ProgramWriter {
 
 }  // namespace
 
-Lowered lower(const ir::Module& module, const schedule::Machine& machine, bool fuse) {
-  Lowered lowered;
-  const BlockPlan plan = planBlock(module.main, machine, fuse, lowered.kernels);
-  ProgramWriter(lowered).write(module, plan);
-  return lowered;
+Lowered lower(const ir::Module& module, const schedule::Machine& machine, schedule::Choices& choices, bool fuse) {
+  const auto attempt = [&](std::map<const std::byte*, schedule::Weights> sharedPanels) {
+    Lowered lowered;
+    choices.decisions.clear();
+    schedule::cpu::Plan schedules{machine, choices, std::move(sharedPanels)};
+    ProgramWriter(lowered).write(module, planBlock(module.main, schedules, fuse, lowered.kernels));
+    return lowered;
+  };
+  // Only scheduling tells how a matrix is packed, so one with several readers takes a second attempt.
+  Lowered lowered = attempt({});
+  auto storedTwice = lowered.weights.matricesStoredTwice();
+  return storedTwice.empty() ? std::move(lowered) : attempt(std::move(storedTwice));
 }
 
 }  // namespace kiln::driver

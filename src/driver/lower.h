@@ -3,6 +3,7 @@
 #include "driver/kernel_table.h"
 #include "driver/weight_table.h"
 #include "ir/module.h"
+#include "schedule/choices.h"
 #include "schedule/machine.h"
 
 namespace kiln::driver {
@@ -18,6 +19,6 @@ struct Lowered {
 ///
 /// A tensor of fixed size lives in the arena from its first use to its last. One of symbolic size, or one
 /// that leaves its block, is allocated and released by instructions.
-Lowered lower(const ir::Module& module, const schedule::Machine& machine, bool fuse);
+Lowered lower(const ir::Module& module, const schedule::Machine& machine, schedule::Choices& choices, bool fuse);
 
 }  // namespace kiln::driver

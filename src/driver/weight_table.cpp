@@ -21,6 +21,19 @@ uint64_t WeightTable::add(const schedule::Weights& weights) {
   return entry->second;
 }
 
+std::map<const std::byte*, schedule::Weights> WeightTable::matricesStoredTwice() const {
+  std::map<const std::byte*, int> forms;
+  for (const auto& entry : entries_) ++forms[entry.second.source.data()];
+  std::map<const std::byte*, schedule::Weights> matrices;
+  for (const auto& [offset, weights] : entries_) {
+    const Tensor& source = weights.source;
+    if (weights.panelWidth > 0 && source.shape().size() == 2 && forms.at(source.data()) > 1) {
+      matrices.emplace(source.data(), weights);
+    }
+  }
+  return matrices;
+}
+
 void WeightTable::writeTo(format::ArtifactWriter& writer) const {
   for (const auto& entry : entries_) {
     uint64_t offset = entry.first;

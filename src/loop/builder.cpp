@@ -46,7 +46,7 @@ sym::Expr Builder::startTasks(const sym::Expr& count) {
 }
 
 Kernel Builder::finish() {
-  ensure(kernel_.task.isSymbol(), "a kernel needs tasks");
+  ensure(hasTasks(), "a kernel needs tasks");
   kernel_.body = std::move(blocks_.front());
   std::set<sym::Expr> used;
   std::set<sym::Expr> defined{kernel_.task};

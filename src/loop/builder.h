@@ -21,6 +21,7 @@ class Builder {
   Value scratch(DType dtype, const sym::Expr& byteOffset);
   /// Sets the number of tasks, and returns the index of the running one.
   sym::Expr startTasks(const sym::Expr& count);
+  bool hasTasks() const { return kernel_.task.isSymbol(); }
   Kernel finish();
 
   Value constant(Type type, double value);

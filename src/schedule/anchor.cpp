@@ -17,22 +17,6 @@ bool isZero(const ir::Scalar& value) { return value->real == 0 && value->integer
 bool isProduct(const ir::Scalar& term) { return term->kind == Kind::Apply && term->op == Arithmetic::Mul; }
 bool isWideEnough(const sym::Expr& axis) { return typical(sym::extentOf(axis)) >= kMinVectorExtent; }
 
-std::optional<Factor> matchFactor(const ir::Scalar& whole) {
-  Factor factor{.whole = whole, .load = whole};
-  bool widened = false;
-  while (factor.load->kind != Kind::Load) {
-    const ir::Scalar node = factor.load;
-    if (node->kind == Kind::When && !factor.fill && node->operands[1]->kind == Kind::Constant) {
-      factor.guards = node->indices;
-      factor.fill = node->operands[1];
-    } else if (node->kind != Kind::Cast || std::exchange(widened, true)) {
-      return std::nullopt;
-    }
-    factor.load = node->operands[0];
-  }
-  return factor;
-}
-
 bool uses(const Factor& factor, const sym::Expr& axis) {
   return usesAxis(factor.load->indices, axis) || usesAxis(factor.guards, axis);
 }
@@ -58,6 +42,32 @@ sym::Substitution splitGroups(sym::Exprs& axes, const Factor& left, const Factor
 }
 
 }  // namespace
+
+std::optional<Factor> matchFactor(const ir::Scalar& whole) {
+  Factor factor{.whole = whole, .load = whole};
+  bool widened = false;
+  while (factor.load->kind != Kind::Load) {
+    const ir::Scalar node = factor.load;
+    if (node->kind == Kind::When && !factor.fill && node->operands[1]->kind == Kind::Constant) {
+      factor.guards = node->indices;
+      factor.fill = node->operands[1];
+    } else if (node->kind != Kind::Cast || std::exchange(widened, true)) {
+      return std::nullopt;
+    }
+    factor.load = node->operands[0];
+  }
+  return factor;
+}
+
+bool guardsAreBounds(const Factor& factor) {
+  sym::Exprs bounds;
+  for (size_t i = 0; i < factor.load->indices.size(); ++i) {
+    const sym::Expr& size = factor.load->tensor->type.shape[i];
+    bounds.insert(bounds.end(), {factor.load->indices[i], size - 1 - factor.load->indices[i]});
+  }
+  return std::ranges::all_of(factor.guards,
+                             [&](const sym::Expr& guard) { return std::ranges::count(bounds, guard) > 0; });
+}
 
 bool usesAxis(std::span<const sym::Expr> indices, const sym::Expr& axis) {
   return std::ranges::any_of(indices, [&](const sym::Expr& index) { return sym::dependsOn(index, axis); });
@@ -93,7 +103,7 @@ std::optional<Window> matchWindow(const sym::Exprs& axes, const ir::Scalar& redu
   if (!data || axes.size() < 3 || (isProduct(term) && !matchFactor(term->operands[1]))) return std::nullopt;
   const sym::Exprs& indices = data->load->indices;
   const sym::Expr& channel = axes[1];
-  if (indices.size() < 3 || indices[1] != channel || !isWideEnough(channel) ||
+  if (indices.size() < 3 || !dependsOn(indices[1], channel) || usesAxis(std::span(indices).subspan(2), channel) || !isWideEnough(channel) ||
       usesAxis(data->guards, channel)) {
     return std::nullopt;
   }

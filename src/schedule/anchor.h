@@ -16,6 +16,11 @@ struct Factor {
   ir::Scalar fill;
 };
 
+std::optional<Factor> matchFactor(const ir::Scalar& whole);
+
+/// Whether the factor's guards say just that its indices are inside its tensor.
+bool guardsAreBounds(const Factor& factor);
+
 /// A sum of products in which each element of `left` serves many columns: matrix products and convolutions.
 struct Contraction {
   Factor left;
@@ -29,7 +34,7 @@ struct Contraction {
   sym::Substitution split;
 };
 
-/// A small window that slides over each channel by itself: depthwise convolution and pooling.
+/// A small window that slides over each channel, or each group of them: depthwise convolution and pooling.
 struct Window {
   Factor data;
   sym::Expr channel;

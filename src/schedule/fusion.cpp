@@ -21,6 +21,7 @@ using Role = NodeFacts::Role;
 /// These bound the size and depth of a kernel's expressions.
 constexpr size_t kMaxGroupNodes = 96;
 constexpr size_t kMaxIndexAtoms = 48;
+constexpr int kMaxAnchorOrders = 24;
 
 /// How a group's axes follow from an anchor's, when the group reads each of its elements exactly once.
 struct Inversion {
@@ -67,8 +68,7 @@ size_t countAtoms(const sym::Expr& expr) {
   return count;
 }
 
-std::optional<Inversion> invert(const Access& access, const NodeFacts& anchor) {
-  const AxisOrder memoryOrder = orderEndingIn(anchor.compute.axes.size(), anchor.vectorAxis);
+std::optional<Inversion> invertInOrder(const Access& access, const NodeFacts& anchor, const AxisOrder& memoryOrder) {
   sym::Exprs anchorAxes = inOrder(anchor.compute.axes, memoryOrder);
   const ir::Shape shape = sym::extentsOf(anchorAxes);
   std::ranges::replace_if(anchorAxes, [](const sym::Expr& axis) { return sym::extentOf(axis) == 1; }, 0);
@@ -103,6 +103,16 @@ std::optional<Inversion> invert(const Access& access, const NodeFacts& anchor) {
     if (inversion.axes.contains(index)) inversion.axes[index] = anchor.compute.axes[i];
   }
   return inversion;
+}
+
+/// The anchor can store its other axes in any order, as long as its vector axis is innermost.
+std::optional<Inversion> invert(const Access& access, const NodeFacts& anchor) {
+  AxisOrder order = orderEndingIn(anchor.compute.axes.size(), anchor.vectorAxis);
+  for (int tries = 0; tries < kMaxAnchorOrders; ++tries) {
+    if (auto inversion = invertInOrder(access, anchor, order)) return inversion;
+    if (!std::next_permutation(order.begin(), order.end() - 1)) break;
+  }
+  return std::nullopt;
 }
 
 /// Gives a row's reductions the group's own row axes, so that they index their operand as the group does.

@@ -214,7 +214,7 @@ void Layouts::allocate(const ir::Value& value, const AxisOrder& order) {
     strides[*axis] = elements;
     elements *= collides ? extent + kCacheLineBytes / bytes : extent;
   }
-  set(value, {ir::makeValue({type.dtype, {elements}}), 0, std::move(strides)});
+  set(value, {*temporaries_.insert(ir::makeValue({type.dtype, {elements}})).first, 0, std::move(strides)});
 }
 
 ir::Value Layouts::temporary(ir::Type type, const AxisOrder& order) {

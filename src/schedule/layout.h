@@ -1,6 +1,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "schedule/steps.h"
 
@@ -28,9 +29,13 @@ class Layouts {
   ir::Value temporary(ir::Type type, const AxisOrder& order);
 
   AxisOrder orderOf(const ir::Value& value) const;
+  /// Whether the storage is for intermediate results. It may be read up to kSlackBytes past its end.
+  bool isTemporary(const ir::Value& storage) const { return temporaries_.contains(storage); }
+  static constexpr int64_t kSlackBytes = 256;
 
  private:
   std::unordered_map<ir::Value, Placement> placements_;
+  std::unordered_set<ir::Value> temporaries_;
 };
 
 /// Places the results of a block's steps, and returns the steps that still have work to do: a view that is

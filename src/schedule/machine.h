@@ -15,6 +15,9 @@ struct Machine {
   int64_t level1Bytes = 32 << 10;
   int64_t level2Bytes = 256 << 10;
 
+  /// What one core can read from memory while the others do too.
+  int memoryBytesPerCycle = 4;
+
   int lanes(DType dtype) const { return vectorBytes / static_cast<int>(byteSize(dtype)); }
 };
 

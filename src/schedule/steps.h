@@ -56,6 +56,9 @@ Group copyOf(const ir::Value& result, const ir::Value& source, const std::string
 /// The compute with each axis of extent 1 replaced by 0 in its body.
 ir::Compute withoutUnitAxes(ir::Compute compute);
 
+/// The number of points that indices span.
+inline sym::Expr countOf(const sym::Exprs& axes) { return sym::product(sym::extentsOf(axes)); }
+
 AxisOrder rowMajorOrder(size_t rank);
 /// Row-major, except that one axis is innermost.
 AxisOrder orderEndingIn(size_t rank, size_t innermost);

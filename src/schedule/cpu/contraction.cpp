@@ -1,8 +1,9 @@
 #include <algorithm>
 
+#include "schedule/cpu/depth.h"
 #include "schedule/cpu/emitter.h"
 #include "schedule/cpu/knob.h"
-#include "schedule/cpu/operands.h"
+#include "schedule/cpu/packing.h"
 #include "schedule/cpu/schedules.h"
 #include "schedule/cpu/tile.h"
 #include "schedule/estimate.h"
@@ -20,8 +21,9 @@ constexpr int64_t kWantedTasks = 8;
 constexpr int64_t kMinTaskWork = 1 << 16;
 /// A longer epilogue runs as a loop over the stored tile, and not once for each register.
 constexpr int kMaxUnrolledEpilogue = 16;
+constexpr size_t kTunedShapes = 3;
 
-sym::Expr countOf(const sym::Exprs& axes) { return sym::product(sym::extentsOf(axes)); }
+
 
 bool isCheap(const ir::Scalar& body, const ir::Scalar& reduction) {
   int cost = 0;
@@ -34,68 +36,19 @@ bool isCheap(const ir::Scalar& body, const ir::Scalar& reduction) {
   return cost <= kMaxUnrolledEpilogue;
 }
 
-/// The sum as steps, each a stretch of `run` with fixed `taps`. A piece is the steps whose weights stay in
-/// cache while all tiles of a block use them.
-struct Depth {
-  sym::Exprs taps;
-  MergedAxis run{{}, 1};
-  sym::Expr stride;
-  int64_t stretch = 1;
-  sym::Expr stretches = 1;
-  int64_t stepsPerPiece = 1;
+/// What the cost model chooses, and tuning may overrule.
+struct Blocking {
+  TileShape shape;
+  int64_t pieceBytes = 0;
+  int64_t blockRows = 0;
 
-  sym::Expr steps() const { return countOf(taps) * stretches; }
-  sym::Expr pieces() const { return sym::max(sym::ceilDiv(steps(), stepsPerPiece), 1); }
-  sym::Expr total() const { return countOf(taps) * run.extent; }
-  sym::Expr tapOf(const sym::Expr& step) const { return sym::floorDiv(step, stretches); }
-  sym::Expr startOf(const sym::Expr& step) const { return sym::mod(step, stretches) * stretch; }
-  sym::Expr positionOf(const sym::Expr& step) const {
-    return sym::recombine(tapOf(step) * run.extent + startOf(step));
-  }
-  sym::Expr lengthOf(const sym::Expr& step) const {
-    return sym::mod(run.extent, stretch) == 0 ? stretch : sym::min(stretch, run.extent - startOf(step));
-  }
+  std::string toString() const { return fmt::format("tile {}x{} piece {} block {}", shape.rows, shape.width(), pieceBytes, blockRows); }
 };
-
-Depth orderDepth(const Contraction& contraction, const sym::Expr& offset) {
-  const auto fixedStride = [&](const sym::Expr& axis) -> std::optional<sym::Expr> {
-    const auto stride = sym::strideOf(offset, axis);
-    const bool fixed = stride && !usesAxis(contraction.left.guards, axis) &&
-                       (contraction.left.guards.empty() || (stride->isConstant() && stride->offset() >= 0));
-    return fixed ? stride : std::nullopt;
-  };
-  Depth depth{.taps = contraction.depth};
-  std::ranges::stable_sort(depth.taps, std::greater(), [&](const sym::Expr& axis) {
-    const auto stride = fixedStride(axis);
-    return stride ? std::abs(typical(*stride)) : INT64_MAX;
-  });
-  if (const auto stride = fixedStride(depth.taps.back())) {
-    Probes probes{{offset}};
-    for (const sym::Expr& guard : contraction.left.guards) probes.push_back({guard});
-    depth.run = mergeAxes(depth.taps, probes).back();
-    depth.stride = *stride;
-    depth.taps.resize(depth.taps.size() - depth.run.axes.size());
-  }
-  return depth;
-}
-
-void cutDepth(Depth& depth, int64_t pieceLength) {
-  depth.stretch = pieceLength;
-  if (const auto length = depth.run.extent.constant()) {
-    const int64_t fewest = divideUp(*length, pieceLength);
-    int64_t count = fewest;
-    while (count < 2 * fewest && *length % count != 0) ++count;
-    depth.stretch = divideUp(*length, *length % count == 0 ? count : fewest);
-  }
-  depth.stretches = sym::ceilDiv(depth.run.extent, depth.stretch);
-  const int64_t steps = typical(depth.steps());
-  depth.stepsPerPiece = divideUp(steps, divideUp(steps, std::max<int64_t>(pieceLength / depth.stretch, 1)));
-}
 
 class TiledContraction {
  public:
-  TiledContraction(Plan& plan, const Group& group, const Contraction& contraction)
-      : w_(plan),
+  TiledContraction(KernelWriter& writer, const Group& group, const Contraction& contraction)
+      : w_(writer),
         group_(group),
         c_(contraction),
         reduction_(soleReduction(group.body)),
@@ -104,24 +57,25 @@ class TiledContraction {
         columns_(sym::extentOf(c_.column)),
         left_(w_.addressOf(c_.left.load->tensor, c_.left.load->indices)),
         depth_(orderDepth(c_, left_.offset)),
-        shape_(chooseTile(plan.machine, dtype_, rows_, columns_, rowsAreEven())),
+        blocking_(chooseBlocking()),
+        shape_(blocking_.shape),
         panels_(sym::ceilDiv(columns_, shape_.width())),
-        tiling_(tileRows()) {
-    const int64_t pieceBytes = knob("K_PIECE", plan.machine.level2Bytes / 8);
-    cutDepth(depth_, std::max<int64_t>(pieceBytes / (shape_.width() * byteSize(dtype_)), 1));
+        tiling_(rows_, shape_, blocking_.blockRows, minBlocks()) {
+    cutDepth(depth_, std::max<int64_t>(blocking_.pieceBytes / (shape_.width() * byteSize(dtype_)), 1));
     sym::Exprs order = depth_.taps;
     order.insert(order.end(), depth_.run.axes.begin(), depth_.run.axes.end());
     if (auto weights = packRight(c_, order, shape_)) {
-      prefetches_ = weights->byteCount() > plan.machine.level1Bytes && knob("K_PF", 1);
+      prefetches_ = weights->byteCount() > w_.machine().level1Bytes && knob("K_PF", 1);
       weights_ = w_.addWeights(std::move(*weights));
     } else {
-      packed_ = w_.reserveScratch(dtype_, depth_.stepsPerPiece * depth_.stretch * shape_.width());
+      // A transposing copy writes whole squares.
+      packed_ = w_.reserveScratch(dtype_, (depth_.stepsPerPiece * depth_.stretch + shape_.lanes) * shape_.width());
     }
     if (!c_.left.guards.empty()) zeros_ = addZeros(w_, dtype_, depth_.stretch * depth_.stride.offset() + 1);
     partial_ = w_.reserveScratch(dtype_, tiling_.rowCapacity() * shape_.width());
   }
 
-  void write() {
+  std::string write() {
     const sym::Exprs extents{countOf(c_.batch), tiling_.blocks(), panels_};
     const int64_t work = typical(depth_.total()) * tiling_.tilesPerBlock() * shape_.rows * shape_.vectors;
     forEachUnit(w_, sym::product(extents), work, [&](const sym::Expr& unit) {
@@ -131,12 +85,12 @@ class TiledContraction {
       withPanelShape(w_, w_.let("panel", position[2], panels_), columns_, shape_,
                      [&](const sym::Expr& panel, TileShape shape) { writePanel(panel, shape); });
     });
-    w_.launch(fmt::format("contraction {}x{}x{}x{} tile {}x{}", extents[0], rows_, columns_, depth_.total(),
-                          shape_.rows, shape_.width()),
-              group_.origins, 2 * extents[0] * rows_ * columns_ * depth_.total());
+    return fmt::format("contraction {} tile {}x{}", sizes(), shape_.rows, shape_.width());
   }
 
  private:
+  std::string sizes() const { return sym::toString(sym::Exprs{countOf(c_.batch), rows_, columns_, depth_.total()}); }
+
   bool rowsAreEven() {
     const sym::Expr row = sym::index("row", rows_);
     const auto pitch = sym::strideOf(Emitter(w_).at(c_.rows, row).resolve(left_.offset), row);
@@ -145,21 +99,46 @@ class TiledContraction {
 
   /// Threads take neighbouring tasks. With one block they share out the panels, and each weight is read once;
   /// with many they share out the rows, and activations stay with the core that made them.
-  RowTiling tileRows() const {
+  int64_t blockRows(TileShape shape) const {
     const int64_t bytes = byteSize(dtype_);
-    const int64_t depth = std::max<int64_t>(typical(depth_.total()), 1);
-    const int64_t weightBytes = depth * typical(columns_) * bytes;
+    const int64_t weightBytes = typical(depth_.total()) * typical(columns_) * bytes;
     const int64_t rowBytes = (typical(depth_.run.extent) + typical(columns_)) * bytes;
-    const bool weightsStayCached =
-        c_.right.load->tensor->constant && weightBytes <= w_.machine().level2Bytes / knob("K_WC", 2);
-    int64_t blockRows = knob("K_SROWS", kStreamingBlockRows);
-    if (weightsStayCached && typical(rows_) * rowBytes > weightBytes) {
-      blockRows = std::clamp<int64_t>(w_.machine().level2Bytes / knob("K_AB", 16) / rowBytes, 4 * shape_.rows,
-                                      blockRows);
-    }
+    const bool weightsStayCached = c_.right.load->tensor->constant && weightBytes <= w_.machine().level2Bytes / 2;
+    if (!weightsStayCached || typical(rows_) * rowBytes <= weightBytes) return kStreamingBlockRows;
+    return std::clamp<int64_t>(w_.machine().level2Bytes / 16 / rowBytes, 4 * shape.rows, kStreamingBlockRows);
+  }
+
+  int64_t minBlocks() const {
+    if (w_.hasTasks()) return 1;
     const int64_t others = typical(countOf(c_.batch) * panels_);
-    const int64_t affordable = typical(rows_) / divideUp(kMinTaskWork, depth * shape_.width());
-    return {rows_, shape_, blockRows, std::min(divideUp(kWantedTasks, others), affordable)};
+    const int64_t affordable = typical(rows_) / divideUp(kMinTaskWork, typical(depth_.total()) * shape_.width());
+    return std::min(divideUp(kWantedTasks, others), affordable);
+  }
+
+  Blocking chooseBlocking() {
+    const Machine& machine = w_.machine();
+    std::vector<TileShape> shapes = rankTiles(machine, dtype_, rows_, columns_, rowsAreEven());
+    const auto& shared = w_.plan().sharedPanels;
+    const std::optional<Tensor>& constant = c_.right.load->tensor->constant;
+    if (constant && shared.contains(constant->data())) {
+      const auto differs = [&](TileShape shape) { return shape.width() != shared.at(constant->data()).panelWidth; };
+      if (!std::ranges::all_of(shapes, differs)) std::erase_if(shapes, differs);
+    }
+    std::vector<Blocking> candidates;
+    for (const TileShape shape : std::span(shapes).first(std::min(shapes.size(), kTunedShapes))) {
+      candidates.push_back({shape, knob("K_PIECE", machine.level2Bytes / 8), blockRows(shape)});
+    }
+    const Blocking best = candidates.front();
+    if (typical(depth_.total()) * best.shape.width() * byteSize(dtype_) > machine.level1Bytes / 2) {
+      candidates.push_back({best.shape, machine.level1Bytes / 2, best.blockRows});
+      candidates.push_back({best.shape, 2 * best.pieceBytes, best.blockRows});
+    }
+    if (typical(rows_) > best.blockRows / 2) candidates.push_back({best.shape, best.pieceBytes, best.blockRows / 2});
+    if (typical(rows_) > best.blockRows) candidates.push_back({best.shape, best.pieceBytes, 4 * best.blockRows});
+
+    Decision decision{fmt::format("contraction {} {} taps {}", shortName(dtype_), sizes(), countOf(depth_.taps)), {}, group_.origins};
+    for (const Blocking& candidate : candidates) decision.candidates.push_back(candidate.toString());
+    return candidates[w_.plan().choices.pick(std::move(decision))];
   }
 
   Emitter inBatch() { return Emitter(w_).at(c_.batch, batch_); }
@@ -207,8 +186,40 @@ class TiledContraction {
     }
   }
 
-  void packPiece(TileShape shape) {
-    forEachStep(piece_, [&](const sym::Expr& step) {
+  /// Whether the right factor is contiguous along the depth and not along the columns, as attention's keys are.
+  bool rightIsTransposed() {
+    const ir::Scalar& load = c_.right.load;
+    const sym::Expr k = sym::index("k", depth_.run.extent);
+    const sym::Expr offset = Emitter(w_).at(depth_.run.axes, k).resolve(w_.layouts()[load->tensor].offsetOf(load->indices));
+    return sym::strideOf(offset, k) == sym::Expr(1) && sym::strideOf(offset, c_.column) != sym::Expr(1);
+  }
+
+  /// Columns past the end repeat the last one.
+  void packTransposed(const sym::Expr& step, TileShape shape) {
+    const int lanes = shape.lanes;
+    const sym::Expr length = depth_.lengthOf(step);
+    w_.repeat("vector", shape.vectors, [&](const sym::Expr& v) {
+      w_.repeat("square", sym::ceilDiv(length, lanes), [&](const sym::Expr& square) {
+        const Emitter stretch = inBatch().at(depth_.taps, depth_.tapOf(step))
+            .along(depth_.run.axes, depth_.startOf(step) + square * lanes, lanes, w_.firstLanes(lanes, length - square * lanes));
+        std::vector<Value> columns;
+        for (int i = 0; i < lanes; ++i) {
+          const sym::Expr column = sym::min(panel_ * shape_.width() + v * lanes + i, columns_ - 1);
+          columns.push_back(w_.broadcast(stretch.at(c_.column, column).emit(c_.right.whole), lanes));
+        }
+        const std::vector<Value> rows = transposeVectors(w_, std::move(columns));
+        for (int i = 0; i < lanes; ++i) {
+          w_.store(packed_, (positionInPiece(step) + square * lanes + i) * shape.width() + v * lanes, rows[i]);
+        }
+      });
+    });
+  }
+
+  void packPiece(TileShape shape) { forEachStep(piece_, [&](const sym::Expr& step) {
+      if (rightIsTransposed()) {
+        packTransposed(step, shape);
+        return;
+      }
       w_.repeat("depth", depth_.lengthOf(step), [&](const sym::Expr& k) {
         const Emitter row =
             inBatch().at(depth_.taps, depth_.tapOf(step)).at(depth_.run.axes, depth_.startOf(step) + k);
@@ -315,7 +326,7 @@ class TiledContraction {
     });
   }
 
-  KernelWriter w_;
+  KernelWriter& w_;
   const Group& group_;
   const Contraction& c_;
   ir::Scalar reduction_;
@@ -324,7 +335,8 @@ class TiledContraction {
   sym::Expr columns_;
   KernelWriter::Address left_;
   Depth depth_;
-  TileShape shape_;
+  Blocking blocking_;
+ TileShape shape_;
   sym::Expr panels_;
   RowTiling tiling_;
 
@@ -344,10 +356,8 @@ class TiledContraction {
 
 }  // namespace
 
-void scheduleContraction(Plan& plan, const Group& group, const Contraction& contraction) {
-  Contraction staged = contraction;
-  stageLeft(plan, staged, group.origins.front());
-  if (!scheduleWinograd(plan, group, staged)) TiledContraction(plan, group, staged).write();
+std::string writeContraction(KernelWriter& writer, const Group& group, const Contraction& contraction) {
+  return TiledContraction(writer, group, contraction).write();
 }
 
 }  // namespace kiln::schedule::cpu

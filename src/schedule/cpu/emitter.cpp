@@ -1,6 +1,8 @@
 #include "schedule/cpu/emitter.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "support/error.h"
 #include "sym/bounds.h"
@@ -11,6 +13,16 @@ namespace {
 using ir::Arithmetic;
 using loop::Value;
 using Kind = ir::ScalarNode::Kind;
+
+constexpr int kMaxShuffledVectors = 4;
+
+/// Turns a division by an ordinary constant into a multiplication, which may differ in the last place.
+ir::Scalar withoutDivision(const ir::Scalar& node) {
+  if (node->kind != Kind::Apply || node->op != Arithmetic::Div || node.dtype() != DType::F32) return node;
+  const ir::Scalar& divisor = node->operands[1];
+  const bool ordinary = divisor->kind == Kind::Constant && std::abs(divisor->real) > 1e-30 && std::abs(divisor->real) < 1e30;
+  return ordinary ? node->operands[0] * (1 / divisor->real) : node;
+}
 
 bool fitsInt32(const sym::Expr& expr) {
   const sym::Range range = sym::rangeOf(expr);
@@ -55,6 +67,7 @@ Emitter Emitter::along(const sym::Exprs& axes, const sym::Expr& start, int lanes
   vector.lanes_ = lanes;
   vector.lane_ = lanes == 1 ? 0 : sym::index("lane", lanes);
   vector.mask_ = mask;
+ vector.firstLaneIsActive_ = true;
   return vector.at(axes, start + vector.lane_);
 }
 
@@ -119,31 +132,55 @@ Value Emitter::emitAtom(const sym::AtomRef& atom, DType dtype) {
 Emitter::Elements Emitter::locate(const ir::Value& tensor, const sym::Exprs& indices) {
   const auto [pointer, unresolved] = writer_->addressOf(tensor, indices);
   const sym::Expr offset = resolve(unresolved);
-  if (!varies(offset)) return {.pointer = pointer, .offset = offset, .uniform = true};
-  if (!varies(offset - lane_)) return {pointer, offset - lane_};
   std::vector<sym::Term> varying;
   std::ranges::copy_if(offset.terms(), std::back_inserter(varying),
                        [&](const sym::Term& term) { return varies(sym::Expr({term}, 0)); });
   const sym::Expr perLane(std::move(varying), 0);
-  return {writer_->offset(pointer, offset - perLane), 0, emitIndex(perLane, indexType(perLane))};
+  return {pointer, offset - perLane, perLane};
+}
+
+/// For elements that lie close together in a fixed pattern. Absent if they do not.
+Value Emitter::loadAndShuffle(const ir::Value& tensor, const Elements& elements) {
+  std::vector<int64_t> pattern;
+  for (int lane = 0; lane < lanes_; ++lane) {
+    const auto offset = sym::substitute(elements.perLane, {{lane_, lane}}).constant();
+    if (!offset) return {};
+    pattern.push_back(*offset);
+  }
+  const auto [lowest, highest] = std::ranges::minmax(pattern);
+  if (highest - lowest >= int64_t{kMaxShuffledVectors} * lanes_) return {};
+  const int span = std::max(static_cast<int>(std::bit_ceil(static_cast<uint64_t>(highest - lowest + 1))), lanes_);
+  const Layouts& layouts = writer_->layouts();
+  const bool mayOverrun = layouts.isTemporary(layouts[tensor].storage) &&
+                          span * byteSize(tensor->type.dtype) <= Layouts::kSlackBytes;
+  if (mask_ && !(mayOverrun && firstLaneIsActive_ && lowest == pattern[0])) return {};
+  const Value mask = mayOverrun ? Value() : writer_->firstLanes(span, highest - lowest + 1);
+  const Value stretch = writer_->load(elements.pointer, elements.offset + lowest, span, mask);
+  for (int64_t& offset : pattern) offset -= lowest;
+  return writer_->shuffle(stretch, stretch, std::move(pattern));
 }
 
 Value Emitter::emitLoad(const ir::Scalar& node) {
+  KernelWriter& w = *writer_;
   const Elements elements = locate(node->tensor, node->indices);
-  if (elements.uniform) return writer_->load(elements.pointer, elements.offset);
-  if (elements.offsets) return writer_->gather(elements.pointer, elements.offsets, mask_);
-  return writer_->load(elements.pointer, elements.offset, lanes_, mask_);
+  const auto& [pointer, offset, perLane] = elements;
+  if (perLane == 0) return w.load(pointer, offset);
+  if (perLane == lane_) return w.load(pointer, offset, lanes_, mask_);
+  if (const Value shuffled = loadAndShuffle(node->tensor, elements)) return shuffled;
+  const Value base = w.offset(pointer, offset);
+  return w.gather(base, emitIndex(perLane, indexType(perLane)), mask_);
 }
 
 void Emitter::store(const ir::Value& tensor, const sym::Exprs& indices, Value value) {
-  const Elements elements = locate(tensor, indices);
-  ensure(!elements.uniform || lanes_ == 1, "all lanes store to one element");
-  value = writer_->broadcast(value, lanes_);
-  if (elements.offsets) {
-    writer_->scatter(elements.pointer, elements.offsets, value, mask_);
-  } else {
-    writer_->store(elements.pointer, elements.offset, value, mask_);
+  KernelWriter& w = *writer_;
+  const auto [pointer, offset, perLane] = locate(tensor, indices);
+  value = w.broadcast(value, lanes_);
+  if (perLane == lane_) {
+    w.store(pointer, offset, value, mask_);
+    return;
   }
+  const Value base = w.offset(pointer, offset);
+  w.scatter(base, w.broadcast(emitIndex(perLane, indexType(perLane)), lanes_), value, mask_);
 }
 
 Value Emitter::emitUnderMask(const ir::Scalar& node, Value mask) {
@@ -151,6 +188,7 @@ Value Emitter::emitUnderMask(const ir::Scalar& node, Value mask) {
   KernelWriter& w = *writer_;
   Emitter masked = *this;
   masked.mask_ = w.both(mask_, mask);
+ masked.firstLaneIsActive_ = false;
   // A load that is the same in all lanes has no mask, and is valid only if some lane wants it.
   const Value result = w.variable(w.constant({node.dtype(), lanes_}, 0));
   w.branch(w.any(masked.mask_), [&] { w.write(result, masked.emit(node)); });
@@ -213,11 +251,16 @@ Value Emitter::compute(const ir::Scalar& node) {
     case Kind::Bind:
       return bound(node->indices[0], emit(node->operands[0]), node->origin).emit(node->operands[1]);
     case Kind::Reduce: return emitReduce(node);
-    case Kind::Apply: break;
+    default: return emitApply(node);
   }
+}
+
+Value Emitter::emitApply(const ir::Scalar& node) {
+  // These are approximations, and flat enough that one more rounding of their argument does not show.
+  const bool isSigmoid = node->op == Arithmetic::Erf || node->op == Arithmetic::Tanh;
   std::vector<Value> operands;
-  for (const ir::Scalar& operand : node->operands) operands.push_back(emit(operand));
-  return w.apply(node->op, std::move(operands));
+  for (const ir::Scalar& operand : node->operands) operands.push_back(emit(isSigmoid ? withoutDivision(operand) : operand));
+  return writer_->apply(node->op, std::move(operands));
 }
 
 Value Emitter::emit(const ir::Scalar& node) {

@@ -41,12 +41,11 @@ class Emitter {
     loop::Value value;
   };
 
-  /// A vector's elements: consecutive from `offset` if there are no `offsets`.
+  /// Where a vector's elements are: at `offset` + `perLane`.
   struct Elements {
     loop::Value pointer;
     sym::Expr offset;
-    loop::Value offsets;
-    bool uniform = false;
+    sym::Expr perLane;
   };
 
   void define(const sym::Expr& axis, const sym::Expr& value);
@@ -57,6 +56,8 @@ class Emitter {
 
   loop::Value compute(const ir::Scalar& node);
   loop::Value emitLoad(const ir::Scalar& node);
+  loop::Value loadAndShuffle(const ir::Value& tensor, const Elements& elements);
+  loop::Value emitApply(const ir::Scalar& node);
   loop::Value emitWhen(const ir::Scalar& node);
   loop::Value emitUnderMask(const ir::Scalar& node, loop::Value mask);
   bool varies(const ir::Scalar& node) const;
@@ -73,6 +74,7 @@ class Emitter {
   int lanes_ = 1;
   sym::Expr lane_;
   loop::Value mask_;
+  bool firstLaneIsActive_ = true;
   /// Indices read from data that differ from lane to lane.
   std::map<sym::Expr, loop::Value> laneIndices_;
 };

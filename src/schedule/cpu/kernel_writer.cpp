@@ -20,7 +20,8 @@ KernelWriter::Address KernelWriter::addressOf(const ir::Value& tensor, std::span
     Argument argument{.storage = placement.storage, .byteOffset = fixed * bytes};
     if (placement.storage->constant)
       argument = {nullptr, Weights{*placement.storage->constant}, fixed * bytes};
-    launch_.arguments.push_back(std::move(argument));
+    if (plan_.standIns.contains(tensor)) argument = {nullptr, plan_.standIns.at(tensor)};
+ launch_.arguments.push_back(std::move(argument));
     launch_.bytes += tensor->type.elementCount() * bytes;
     bases_[tensor] = {addBuffer(tensor->type.dtype), fixed};
   }
@@ -36,8 +37,8 @@ loop::Value KernelWriter::addWeights(Weights weights) {
 }
 
 void KernelWriter::addLocal(const ir::Value& tensor) {
-  const ir::Type& type = tensor->type;
-  bases_[tensor] = {
+  const ir::Type type = plan_.layouts[tensor].storage->type;
+ bases_[tensor] = {
       type.shape.empty() ? array(type.dtype, 1) : reserveScratch(type.dtype, type.elementCount()), 0};
 }
 
@@ -65,7 +66,11 @@ Launch& KernelWriter::launch(std::string description, std::vector<std::string> o
 
 void forEachUnit(KernelWriter& writer, const sym::Expr& count, int64_t work,
                  const loop::Builder::LoopBody& body) {
-  const int64_t perTask = divideUp(kTaskWork, std::max<int64_t>(work, 1));
+  if (writer.hasTasks()) {
+ writer.repeat("unit", count, body);
+ return;
+ }
+ const int64_t perTask = divideUp(kTaskWork, std::max<int64_t>(work, 1));
   const sym::Expr task = writer.startTasks(sym::ceilDiv(count, perTask));
   if (perTask == 1) {
     body(task);

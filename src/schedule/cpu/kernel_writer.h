@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "loop/builder.h"
+#include "schedule/choices.h"
 #include "schedule/launch.h"
 #include "schedule/layout.h"
 #include "schedule/machine.h"
@@ -13,7 +14,12 @@ namespace kiln::schedule::cpu {
 /// What a schedule works with, and where it leaves its launches.
 struct Plan {
   const Machine& machine;
-  Layouts& layouts;
+  Choices& choices;
+  /// Packed matrices that have other readers too, by the address of their source.
+  std::map<const std::byte*, Weights> sharedPanels;
+  Layouts layouts;
+  /// Values that stand for the stored form of weights.
+  std::unordered_map<ir::Value, Weights> standIns;
   std::vector<Launch> launches;
 };
 
@@ -27,13 +33,16 @@ class KernelWriter : public loop::Builder {
 
   explicit KernelWriter(Plan& plan) : plan_(plan) {}
 
+  Plan& plan() const { return plan_; }
   const Machine& machine() const { return plan_.machine; }
   const Layouts& layouts() const { return plan_.layouts; }
 
   Address addressOf(const ir::Value& tensor, std::span<const sym::Expr> indices);
   loop::Value addWeights(Weights weights);
-  /// Makes a tensor row-major and private to the task.
+  /// Puts a tensor in scratch memory, where it is private to the task.
   void addLocal(const ir::Value& tensor);
+  /// Puts a tensor in the memory of a local one that is laid out alike.
+  void reuseLocal(const ir::Value& tensor, const ir::Value& local) { bases_[tensor] = bases_.at(local); }
   loop::Value reserveScratch(DType dtype, const sym::Expr& elements);
   int64_t addFault(std::string message);
 
@@ -46,8 +55,8 @@ class KernelWriter : public loop::Builder {
   std::unordered_map<ir::Value, Address> bases_;
 };
 
-/// Runs `body` for each of `count` units, in tasks large enough to be worth handing to another thread.
-/// `work` is roughly the number of elements that one unit touches.
+/// Runs `body` for each of `count` units, in tasks large enough to be worth handing to another thread, or in a
+/// plain loop if the kernel has tasks already. `work` is roughly the number of elements that one unit touches.
 void forEachUnit(KernelWriter& writer, const sym::Expr& count, int64_t work,
                  const loop::Builder::LoopBody& body);
 

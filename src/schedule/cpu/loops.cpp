@@ -1,8 +1,10 @@
 #include <algorithm>
 
 #include "schedule/cpu/emitter.h"
+#include "schedule/cpu/packing.h"
 #include "schedule/cpu/schedules.h"
 #include "schedule/estimate.h"
+#include "sym/bounds.h"
 
 namespace kiln::schedule::cpu {
 namespace {
@@ -16,6 +18,25 @@ constexpr int64_t kPieceElements = 4096;
 constexpr int64_t kTransposingPieceElements = 128;
 /// Vectors across several reductions side by side are made this much wider, to hide the latency of adding.
 constexpr int kReductionWidening = 4;
+constexpr int64_t kMaxTransposedConstantBytes = 1 << 20;
+
+/// A costly function that a row both sums and uses again, such as the exponential in a softmax.
+ir::Scalar findSummedAndReused(const ir::Scalar& body, const sym::Exprs& rowAxes) {
+  std::set<const ir::ScalarNode*> summed;
+  visit(body, [&](const ir::Scalar& node) {
+    const bool overRow = node->kind == Kind::Reduce && std::ranges::is_permutation(node->indices, rowAxes);
+    if (overRow) summed.insert(node->operands[0].get());
+  });
+  std::vector<ir::Scalar> open{body};
+  for (std::set<const ir::ScalarNode*> seen; !open.empty();) {
+    ir::Scalar node = open.back();
+    open.pop_back();
+    if ((node->kind != Kind::Apply && node->kind != Kind::Cast) || !seen.insert(node.get()).second) continue;
+    if (isTranscendental(node->op) && summed.contains(node.get())) return node;
+    open.insert(open.end(), node->operands.begin(), node->operands.end());
+  }
+  return {};
+}
 
 sym::Expr extentOf(std::span<const MergedAxis> loops) {
   sym::Expr extent = 1;
@@ -34,20 +55,20 @@ Emitter enter(const Emitter& outer, std::span<const MergedAxis> loops, const sym
 
 class LoopNest {
  public:
-  LoopNest(Plan& plan, const Group& group)
-      : w_(plan), group_(group), lanes_(lanesFor(group.body, group.result->type.dtype, plan.machine)) {
-    const sym::Expr stored = plan.layouts[group.result].offsetOf(group.position);
+  LoopNest(KernelWriter& writer, const Group& group) : w_(writer), group_(group), lanes_(lanesFor(group.body, group.result->type.dtype, writer.machine())) {
+    const sym::Expr stored = writer.layouts()[group.result].offsetOf(group.position);
     sym::Exprs axes = group.axes;
     std::ranges::stable_sort(axes, std::greater(), [&](const sym::Expr& axis) {
       return sym::extentOf(axis) == 1 ? INT64_MAX : typical(sym::strideOf(stored, axis).value_or(1));
     });
-    if (!axes.empty()) group_.body = alignConstants(group.body, axes.back());
-    probes_ = probe(group_.body, plan.layouts);
+    group_.body = readFromPanels(writer.plan(), group.body);
+ if (!axes.empty()) group_.body = alignConstants(group_.body, axes.back(), kMaxTransposedConstantBytes);
+    probes_ = probe(group_.body, writer.layouts());
     probes_.push_back({stored});
     divideAxes(axes);
   }
 
-  void write() {
+  std::string write() {
     const auto [loops, position] = cheapestVectorLoop();
     std::optional<MergedAxis> vector;
     if (loops != nullptr) {
@@ -65,11 +86,10 @@ class LoopNest {
       writePieces(*vector);
     }
     const std::string_view kind = !reduces_ ? "elementwise" : innerAxes_.empty() ? "reduction" : "rows";
-    w_.launch(fmt::format("{} {}", kind, group_.result->type.toString()), group_.origins,
-              group_.result->type.elementCount());
-  }
+    return fmt::format("{} {}", kind, ir::Type{group_.result->type.dtype, sym::extentsOf(group_.axes)}.toString());
+}
 
- private:
+private:
   /// The inner loops are those that no reduction depends on.
   void divideAxes(const sym::Exprs& axes) {
     std::set<sym::Expr> needed;
@@ -148,13 +168,40 @@ class LoopNest {
     });
   }
 
+  void alongRow(const Emitter& row, const MergedAxis& vector, const std::function<void(Emitter)>& body) {
+    forEachVector(w_, vector.extent, lanes_, 0, sym::floorDiv(vector.extent, lanes_), {},
+                  [&](const sym::Expr& start, Value mask) { body(row.along(vector.axes, start, lanes_, mask)); });
+  }
+
+  /// Has the body read `term` from a row of scratch memory. Returns the load that it reads it with.
+  ir::Scalar keepRow(const ir::Scalar& term, const MergedAxis& vector) {
+    // The length may change from task to task, but scratch memory is sized before the launch.
+    const bool varies = vector.extent.isSymbol() && vector.extent.asAtom()->involvesIndex;
+    const int64_t longest = sym::rangeOf(vector.extent).highest;
+    const ir::Value row = ir::makeValue({term.dtype(), {varies && longest < kPieceElements * 16 ? longest : vector.extent}});
+    w_.addLocal(row);
+    ir::Scalar kept = load(row, {sym::flatten(vector.axes, sym::extentsOf(vector.axes))});
+    group_.body = transform(group_.body, [&](const ir::Scalar& node) {
+      if (node.get() == term.get()) return kept;
+      // A sum of exponentials is 0 or a normal number, so its reciprocal is as good as it is.
+      const bool dividesBySum = term->op == ir::Arithmetic::Exp && node->kind == Kind::Apply &&
+                                node->op == ir::Arithmetic::Div && node->operands[1]->kind == Kind::Reduce &&
+                                node->operands[1]->operands[0].get() == kept.get() && node.dtype() == DType::F32;
+      return dividesBySum ? node->operands[0] * (ir::constant(node.dtype(), 1) / node->operands[1]) : node;
+    });
+    return kept;
+  }
+
   void writeRows(const MergedAxis& vector) {
+    const ir::Scalar term = inner_.empty() ? findSummedAndReused(group_.body, innerAxes_) : ir::Scalar();
+    const ir::Scalar kept = term ? keepRow(term, vector) : ir::Scalar();
     forEachUnit(w_, extentOf(outer_), rowWork() + typical(vector.extent), [&](const sym::Expr& unit) {
-      writeRow(enter(Emitter(w_), outer_, unit), [&](const Emitter& row) {
-        forEachVector(
-            w_, vector.extent, lanes_, 0, sym::floorDiv(vector.extent, lanes_), {},
-            [&](const sym::Expr& start, Value mask) { finish(row.along(vector.axes, start, lanes_, mask)); });
-      });
+      Emitter start = enter(Emitter(w_), outer_, unit);
+      if (term) {
+        start.hoist(term, innerAxes_);
+        alongRow(start, vector, [&](Emitter point) { point.store(kept->tensor, kept->indices, point.emit(term)); });
+      }
+      writeRow(start, [&](const Emitter& row) { alongRow(row, vector, [&](Emitter point) { finish(std::move(point)); }); });
     });
   }
 
@@ -199,7 +246,7 @@ class LoopNest {
     });
   }
 
-  KernelWriter w_;
+  KernelWriter& w_;
   Group group_;
   int lanes_;
   Probes probes_;
@@ -212,6 +259,6 @@ class LoopNest {
 
 }  // namespace
 
-void scheduleLoops(Plan& plan, const Group& group) { LoopNest(plan, group).write(); }
+std::string writeLoops(KernelWriter& writer, const Group& group) { return LoopNest(writer, group).write(); }
 
 }  // namespace kiln::schedule::cpu

@@ -12,9 +12,6 @@ namespace {
 
 using Kind = ir::ScalarNode::Kind;
 
-/// A larger constant may have other readers, and is not worth a second copy in the artifact.
-constexpr int64_t kMaxTransposedBytes = 1 << 20;
-
 const sym::Expr& innermostOf(const MergedAxis& merged) {
   const auto found = std::find_if(merged.axes.rbegin(), merged.axes.rend(),
                                   [](const sym::Expr& axis) { return sym::extentOf(axis) != 1; });
@@ -114,12 +111,12 @@ int fitLanes(int lanes, const sym::Expr& extent) {
   return static_cast<int>(std::bit_ceil(needed));
 }
 
-ir::Scalar alignConstants(const ir::Scalar& body, const sym::Expr& axis) {
+ir::Scalar alignConstants(const ir::Scalar& body, const sym::Expr& axis, int64_t maxBytes) {
   return transform(body, [&](const ir::Scalar& node) {
     if (node->kind != Kind::Load || !node->tensor->constant) return node;
     const Tensor& tensor = *node->tensor->constant;
     const auto along = std::ranges::find(node->indices, axis);
-    if (along == node->indices.end() || tensor.byteCount() > kMaxTransposedBytes) return node;
+    if (along == node->indices.end() || tensor.byteCount() > maxBytes) return node;
     const AxisOrder order = orderEndingIn(node->indices.size(), along - node->indices.begin());
     const Tensor transposed = tensor.view(inOrder(tensor.shape(), order), inOrder(tensor.strides(), order));
     return load(ir::makeConstant(transposed), inOrder(node->indices, order));

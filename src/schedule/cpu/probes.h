@@ -37,6 +37,7 @@ int lanesFor(const ir::Scalar& body, DType stored, const Machine& machine);
 int fitLanes(int lanes, const sym::Expr& extent);
 
 /// Transposes the constants that `body` reads, where that makes them contiguous along `axis`.
-ir::Scalar alignConstants(const ir::Scalar& body, const sym::Expr& axis);
+/// Those over `maxBytes` are left, since they may have other readers and would then be stored twice.
+ir::Scalar alignConstants(const ir::Scalar& body, const sym::Expr& axis, int64_t maxBytes);
 
 }  // namespace kiln::schedule::cpu

@@ -1,20 +1,53 @@
 #include "schedule/cpu/schedules.h"
 
+#include "schedule/cpu/staging.h"
+#include "schedule/cpu/winograd.h"
+#include "schedule/estimate.h"
+
 namespace kiln::schedule::cpu {
+namespace {
+
+/// Groups that fill only part of a vector do better several to a vector, each lane shuffling in its own input.
+bool hasNarrowGroups(const Contraction& contraction, const Machine& machine) {
+  const int64_t width = typical(sym::extentOf(contraction.column));
+  const int64_t lanes = machine.lanes(contraction.left.whole.dtype());
+  const auto fitsGroup = [&](const sym::Expr& axis) {
+    return !dependsOn(contraction.left.load->indices[1], axis) || typical(sym::extentOf(axis)) <= 2 * width;
+  };
+  return !contraction.split.empty() && width < lanes && lanes % width == 0 &&
+         std::ranges::all_of(contraction.depth, fitsGroup);
+}
+
+}  // namespace
+
+Scheme schemeOf(const Group& group, const Machine& machine) {
+  const ir::Scalar reduction = group.anchorOrder ? soleReduction(group.body) : ir::Scalar();
+  if (!reduction) return {};
+  auto contraction = matchContraction(group.axes, reduction);
+  auto window = matchWindow(group.axes, reduction);
+  if (window && (!contraction || hasNarrowGroups(*contraction, machine))) return {.window = std::move(window)};
+  return {.contraction = std::move(contraction)};
+}
+
+sym::Expr flopsOf(const Group& group) {
+  const ir::Scalar reduction = group.anchorOrder ? soleReduction(group.body) : ir::Scalar();
+  return group.result->type.elementCount() * (reduction ? 2 * sym::product(sym::extentsOf(reduction->indices)) : 1);
+}
+
+std::string writeGroup(KernelWriter& writer, const Group& group) {
+  const Scheme scheme = schemeOf(group, writer.machine());
+  if (scheme.window) return writeWindow(writer, group);
+  if (!scheme.contraction) return writeLoops(writer, group);
+  if (auto description = writeWinograd(writer, group, *scheme.contraction)) return std::move(*description);
+  return writeContraction(writer, group, *scheme.contraction);
+}
 
 void scheduleGroup(Plan& plan, const Group& group) {
-  if (group.result->type.elementCount() == 0) return;
-  if (const ir::Scalar reduction = group.anchorOrder ? soleReduction(group.body) : ir::Scalar()) {
-    if (const auto contraction = matchContraction(group.axes, reduction)) {
-      scheduleContraction(plan, group, *contraction);
-      return;
-    }
-    if (const auto window = matchWindow(group.axes, reduction)) {
-      scheduleWindow(plan, group, *window);
-      return;
-    }
+  for (const Group& staged : stageOperands(plan, group)) {
+    KernelWriter writer(plan);
+    std::string description = writeGroup(writer, staged);
+    writer.launch(std::move(description), staged.origins, flopsOf(staged));
   }
-  scheduleLoops(plan, group);
 }
 
 }  // namespace kiln::schedule::cpu

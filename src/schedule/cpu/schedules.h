@@ -3,26 +3,34 @@
 #include "schedule/anchor.h"
 #include "schedule/cpu/kernel_writer.h"
 
-// Each adds to the plan the launches that carry out one step.
-
 namespace kiln::schedule::cpu {
 
-/// Picks one of the schedules below.
+/// Adds the launches that carry out a group or a routine to the plan.
 void scheduleGroup(Plan& plan, const Group& group);
+void scheduleRoutine(Plan& plan, const ir::Node& node);
+
+/// The schedule that a group gets: neither, for plain loops.
+struct Scheme {
+  std::optional<Contraction> contraction;
+  std::optional<Window> window;
+};
+Scheme schemeOf(const Group& group, const Machine& machine);
+
+/// The arithmetic of a group as its operators define it, whatever shortcut its schedule takes.
+sym::Expr flopsOf(const Group& group);
+
+// These write a group whose operands are staged into a kernel, and describe what they did.
+
+/// Picks one of the others.
+std::string writeGroup(KernelWriter& writer, const Group& group);
 
 /// Any group: vectors along the cheapest axis, and row statistics computed once per row.
-void scheduleLoops(Plan& plan, const Group& group);
+std::string writeLoops(KernelWriter& writer, const Group& group);
 
 /// Register tiles of rows by columns over packed panels of the right factor.
-void scheduleContraction(Plan& plan, const Group& group, const Contraction& contraction);
-
-/// A 3x3 convolution by Winograd's method. Adds nothing and returns false if it is no such convolution, or
-/// would not be faster.
-bool scheduleWinograd(Plan& plan, const Group& group, const Contraction& contraction);
+std::string writeContraction(KernelWriter& writer, const Group& group, const Contraction& contraction);
 
 /// Vectors along the channel, and a run of outputs that share the loads of their windows.
-void scheduleWindow(Plan& plan, const Group& group, const Window& window);
-
-void scheduleRoutine(Plan& plan, const ir::Node& node);
+std::string writeWindow(KernelWriter& writer, const Group& group);
 
 }  // namespace kiln::schedule::cpu

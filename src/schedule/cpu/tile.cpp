@@ -1,7 +1,7 @@
 #include "schedule/cpu/tile.h"
 
 #include <algorithm>
-#include <cmath>
+#include <map>
 
 #include "schedule/cpu/knob.h"
 #include "schedule/cpu/probes.h"
@@ -13,6 +13,7 @@ namespace {
 using loop::Value;
 
 constexpr int64_t kMaxRows = 14;
+constexpr int64_t kMaxVectors = 4;
 constexpr int64_t kMaxPointerRows = 8;
 /// Two multiply-add units with a latency of four need this many independent sums.
 constexpr int64_t kSumsToFillPipeline = 8;
@@ -48,25 +49,23 @@ int64_t unrolling(const sym::Expr& steps, int64_t sums) {
 
 }  // namespace
 
-TileShape chooseTile(const Machine& machine, DType dtype, const sym::Expr& rows, const sym::Expr& columns,
+std::vector<TileShape> rankTiles(const Machine& machine, DType dtype, const sym::Expr& rows, const sym::Expr& columns,
                      bool evenRows) {
   const int lanes = fitLanes(machine.lanes(dtype), columns);
   const int64_t rowCount = std::max<int64_t>(typical(rows), 1);
   const int64_t vectorCount = divideUp(std::max<int64_t>(typical(columns), 1), lanes);
-  TileShape best;
-  double lowest = INFINITY;
-  for (int64_t vectors = 1; vectors <= std::min<int64_t>(vectorCount, knob("K_NV", 4)); ++vectors) {
+  std::multimap<double, TileShape> ranked;
+  for (int64_t vectors = 1; vectors <= std::min<int64_t>(vectorCount, kMaxVectors); ++vectors) {
     const int64_t fitting = (machine.vectorRegisters - vectors - 1) / vectors;
     const int64_t height = std::min({fitting, evenRows ? kMaxRows : kMaxPointerRows, rowCount});
     const int64_t panels = vectorCount / vectors;
     const double cycles = static_cast<double>(panels) * panelCycles(machine, rowCount, height, vectors) +
                           panelCycles(machine, rowCount, height, vectorCount % vectors);
-    if (cycles < lowest) {
-      lowest = cycles;
-      best = {height, vectors, lanes};
-    }
+    ranked.emplace(cycles, TileShape{height, vectors, lanes});
   }
-  return best;
+  std::vector<TileShape> shapes;
+  for (const auto& entry : ranked) shapes.push_back(entry.second);
+  return shapes;
 }
 
 Tile::Tile(KernelWriter& writer, DType dtype, TileShape shape) : w_(writer), dtype_(dtype), shape_(shape) {

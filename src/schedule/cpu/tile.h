@@ -18,10 +18,9 @@ struct TileShape {
   int64_t width() const { return vectors * lanes; }
 };
 
-/// The shape that covers `rows` by `columns` in the fewest cycles. Rows that are not evenly spaced need a
-/// pointer register each, which limits their number.
-TileShape chooseTile(const Machine& machine, DType dtype, const sym::Expr& rows, const sym::Expr& columns,
-                     bool evenRows);
+/// Shapes for covering `rows` by `columns`, from the fewest cycles to the most. Rows that are not evenly
+/// spaced need a pointer register each, which limits their number.
+std::vector<TileShape> rankTiles(const Machine& machine, DType dtype, const sym::Expr& rows, const sym::Expr& columns, bool evenRows);
 
 /// Weights to fetch while a tile is summed: `perStep` elements for each step, from `pointer` on.
 struct Prefetch {

@@ -17,13 +17,12 @@ constexpr size_t kMaxBorderRuns = 4;
 
 class SlidingWindow {
  public:
-  SlidingWindow(Plan& plan, const Group& group)
-      : w_(plan),
+  SlidingWindow(KernelWriter& writer, const Group& group) : w_(writer),
         group_(group),
         reduction_(soleReduction(group.body)),
         window_(*matchWindow(group.axes, reduction_)),
         along_(group.axes.back()),
-        lanes_(fitLanes(plan.machine.lanes(byteSize(reduction_.dtype()) == 8 ? DType::F64 : DType::F32),
+        lanes_(fitLanes(writer.machine().lanes(byteSize(reduction_.dtype()) == 8 ? DType::F64 : DType::F32),
                         sym::extentOf(window_.channel))) {
     std::ranges::copy_if(group.axes, std::back_inserter(outerAxes_),
                          [&](const sym::Expr& axis) { return axis != along_ && axis != window_.channel; });
@@ -39,25 +38,23 @@ class SlidingWindow {
           dependsOn(guard, along_) || (!unrolledTaps_.empty() && dependsOn(guard, unrolledTaps_[0]));
       (moves ? runGuards_ : rowGuards_).push_back(guard);
     }
-    const int64_t spare = plan.machine.vectorRegisters - unrolledCount_ - 2;
+    const int64_t spare = writer.machine().vectorRegisters - unrolledCount_ - 2;
     const int64_t longest = std::clamp<int64_t>(spare, 1, unrolledCount_ > 3 ? 14 : 8);
     const int64_t width = typical(sym::extentOf(along_));
     runLength_ = divideUp(width, divideUp(width, longest));
   }
 
-  void write() {
+  std::string write() {
     const sym::Expr taps = sym::product(sym::extentsOf(reduction_->indices));
     const int64_t work = typical(sym::extentOf(along_) * sym::extentOf(window_.channel)) * 2;
     forEachUnit(w_, sym::product(sym::extentsOf(outerAxes_)), work, [&](const sym::Expr& unit) {
       const Emitter row = Emitter(w_).at(outerAxes_, unit);
       if (!writeKnownRuns(row)) writeCheckedRuns(row);
     });
-    const ir::Type& type = group_.result->type;
-    w_.launch(fmt::format("window {} taps {} run {}", type.toString(), taps, runLength_), group_.origins,
-              2 * type.elementCount() * taps);
-  }
+    return fmt::format("window {} taps {} run {}", sym::toString(sym::extentsOf(group_.axes)), taps, runLength_);
+}
 
- private:
+private:
   /// What must be >= 0 for the first and the last window of a run, and so all of it, to be inside the input.
   sym::Exprs runConditions(const Emitter& row, const sym::Expr& start, int64_t length) const {
     sym::Exprs conditions;
@@ -183,7 +180,7 @@ class SlidingWindow {
     return w_.apply(reduction_->op, {total, use.emit(term)});
   }
 
-  KernelWriter w_;
+  KernelWriter& w_;
   const Group& group_;
   ir::Scalar reduction_;
   Window window_;
@@ -201,18 +198,10 @@ class SlidingWindow {
 
 }  // namespace
 
-void scheduleWindow(Plan& plan, const Group& group, const Window& window) {
+std::string writeWindow(KernelWriter& writer, const Group& group) {
   Group aligned = group;
-  const ir::Value& data = window.data.load->tensor;
-  if (plan.layouts[data].strides[1] != 1) {
-    const ir::Value copy = plan.layouts.temporary(data->type, orderEndingIn(data->type.shape.size(), 1));
-    scheduleLoops(plan, copyOf(copy, data, group.origins.front()));
-    aligned.body = transform(group.body, [&](const ir::Scalar& node) {
-      return node->tensor == data ? load(copy, node->indices) : node;
-    });
-  }
-  aligned.body = alignConstants(aligned.body, window.channel);
-  SlidingWindow(plan, aligned).write();
+  aligned.body = alignConstants(group.body, group.axes[1], INT64_MAX);
+  return SlidingWindow(writer, aligned).write();
 }
 
 }  // namespace kiln::schedule::cpu

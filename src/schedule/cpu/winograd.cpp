@@ -1,10 +1,11 @@
+#include "schedule/cpu/winograd.h"
+
 #include <algorithm>
 #include <array>
 
 #include "schedule/cpu/emitter.h"
 #include "schedule/cpu/knob.h"
-#include "schedule/cpu/operands.h"
-#include "schedule/cpu/schedules.h"
+#include "schedule/cpu/packing.h"
 #include "schedule/cpu/winograd_transforms.h"
 #include "schedule/estimate.h"
 
@@ -26,7 +27,8 @@ constexpr int64_t kSharedBlockPatches = 64;
 struct Geometry {
   ir::Value input;
   sym::Expr image;
-  std::array<sym::Expr, 2> output;
+ sym::Expr firstImage;
+ std::array<sym::Expr, 2> output;
   std::array<sym::Expr, 2> corner;
   /// tapY, tapX, channel
   sym::Exprs depth;
@@ -39,36 +41,39 @@ struct Geometry {
   }
 };
 
-std::optional<Geometry> matchGeometry(const Contraction& c, const Layouts& layouts) {
-  const ir::Scalar& load = c.left.load;
+std::optional<Geometry> matchGeometry(const Contraction& c, const Plan& plan) { const ir::Scalar& load = c.left.load;
   if (c.left.whole.dtype() != DType::F32 || !c.batch.empty() || c.rows.size() != 3 || c.depth.size() != 3 ||
-      load->indices.size() != 4 || !guardsAreBounds(c.left) || layouts[load->tensor].strides[1] != 1) {
+      load->indices.size() != 4 || !guardsAreBounds(c.left) || plan.layouts[load->tensor].strides[1] != 1 || !c.right.load->tensor->constant) {
     return std::nullopt;
   }
   Geometry geometry{.input = load->tensor, .image = c.rows[0], .output = {c.rows[1], c.rows[2]}};
+  const auto isFixed = [&](const sym::Expr& offset) {
+    const auto moves = [&](const sym::Expr& axis) { return dependsOn(offset, axis); };
+    return std::ranges::none_of(c.rows, moves) && std::ranges::none_of(c.depth, moves);
+  };
   for (size_t i = 0; i < 2; ++i) {
     const sym::Expr& index = load->indices[2 + i];
     const auto tap =
         std::ranges::find_if(c.depth, [&](const sym::Expr& axis) { return dependsOn(index, axis); });
     if (tap == c.depth.end() || sym::extentOf(*tap) != 3) return std::nullopt;
     geometry.corner[i] = index - geometry.output[i] - *tap;
-    if (!geometry.corner[i].isConstant()) return std::nullopt;
+    if (!isFixed(geometry.corner[i])) return std::nullopt;
     geometry.depth.push_back(*tap);
   }
   const sym::Expr& channel = load->indices[1];
-  const bool imagesLineUp =
-      load->indices[0] == geometry.image || (load->indices[0] == 0 && sym::extentOf(geometry.image) == 1);
-  if (!imagesLineUp || std::ranges::count(c.depth, channel) == 0) return std::nullopt;
+  geometry.firstImage = load->indices[0] - (sym::extentOf(geometry.image) == 1 ? 0 : geometry.image);
+ if (!isFixed(geometry.firstImage) || std::ranges::count(c.depth, channel) == 0) return std::nullopt;
   geometry.depth.push_back(channel);
   geometry.channels = sym::extentOf(channel).constant().value_or(0);
   geometry.columns = sym::extentOf(c.column).constant().value_or(0);
-  return geometry;
+  if (geometry.channels < plan.machine.lanes(DType::F32) || geometry.columns == 0) return std::nullopt;
+ return geometry;
 }
 
-/// The m that takes the fewest cycles, or 0 for a direct convolution. A weight that comes from memory takes
-/// as long to arrive as some 32 uses of it do, so larger transformed weights do not pay on small maps.
-int choosePatchSide(const Geometry& g, const Machine& machine) {
-  const double lanes = machine.lanes(DType::F32);
+/// Each m, and 0 for a direct convolution, from the fewest cycles to the most. A weight takes as long to come
+/// from memory as many uses of it do, so larger transformed weights do not pay on small maps.
+std::vector<int> rankPatchSides(const Geometry& g, const Machine& machine) {
+const double lanes = machine.lanes(DType::F32);
   const auto channels = static_cast<double>(g.channels);
   const auto columns = static_cast<double>(g.columns);
   // Whatever serves one image serves more.
@@ -76,28 +81,31 @@ int choosePatchSide(const Geometry& g, const Machine& machine) {
   const auto countAt = [&](int m) {
     return images * static_cast<double>(typical(g.patchGrid(m)[1] * g.patchGrid(m)[2]));
   };
-  const auto productCycles = [&](double points, double uses) {
-    return points * channels * columns * std::max(uses / (2 * lanes), knob("K_WCOST", 100) / 100.0);
+  const double weightCycles = knob("K_WCOST", 100 * kBytes / machine.memoryBytesPerCycle) / 100.0;
+ const auto productCycles = [&](double points, double uses) {
+    return points * channels * columns * std::max(uses / (2 * lanes), weightCycles);
   };
-  int best = 0;
-  double lowest = productCycles(9, countAt(1));
+  std::multimap<double, int> ranked{{productCycles(9, countAt(1)), 0}};
   for (const int m : {2, 4}) {
     const double points = (m + 2) * (m + 2);
-    const double cycles =
-        productCycles(points, countAt(m)) + countAt(m) * points * 4 * (channels + columns) / lanes;
-    if (cycles < lowest) {
-      lowest = cycles;
-      best = m;
-    }
+    ranked.emplace(productCycles(points, countAt(m)) + countAt(m) * points * 4 * (channels + columns) / lanes, m);
   }
-  return best;
+  std::vector<int> sides;
+  for (const auto& entry : ranked) sides.push_back(entry.second);
+  return sides;
+}
+
+/// Fusing keeps the transformed input in cache, but then every block reads all the weights.
+bool fusesInput(const Geometry& g, int m, const Machine& machine) {
+  const sym::Exprs grid = g.patchGrid(m);
+  const int64_t weightBytes = int64_t{m + 2} * (m + 2) * g.channels * g.columns * kBytes;
+  const int64_t patches = typical(grid[1] * grid[2]) * grid[0].constant().value_or(1);
+  return patches >= knob("K_WFP", 3 * kFusedBlockPatches) && weightBytes <= knob("K_WFW", 4) * machine.level2Bytes;
 }
 
 class WinogradConvolution {
  public:
-  WinogradConvolution(Plan& plan, const Group& group, const Contraction& contraction,
-                      const Geometry& geometry, int m)
-      : plan_(plan),
+  WinogradConvolution(Plan& plan, const Group& group, const Contraction& contraction, const Geometry& geometry, int m, bool fused) : plan_(plan),
         group_(group),
         c_(contraction),
         g_(geometry),
@@ -105,32 +113,25 @@ class WinogradConvolution {
         points_(int64_t{m + 2} * (m + 2)),
         grid_(g_.patchGrid(m)),
         patches_(sym::product(grid_)),
-        shape_(chooseTile(plan.machine, DType::F32, patches_, g_.columns, true)),
+        shape_(rankTiles(plan.machine, DType::F32, patches_, g_.columns, true).front()),
         pitch_(roundUp(g_.channels, kLineElements) | kLineElements),
-        fused_(isFused()),
+        fused_(fused),
         tiling_(patches_, shape_,
                 fused_ ? knob("K_WFB", kFusedBlockPatches) : knob("K_WSB", kSharedBlockPatches),
                 fused_ ? 1 : divideUp(4, divideUp(g_.columns, shape_.width()))) {}
 
-  bool write() {
+  std::optional<std::string> write(KernelWriter& writer) {
     auto packed = packRight(c_, g_.depth, shape_);
-    if (!packed) return false;
+    if (!packed) return std::nullopt;
     weights_ = ir::makeValue({DType::F32, {points_ * g_.channels * roundUp(g_.columns, shape_.lanes)}});
     writeWeightTransform(std::move(*packed));
     if (!fused_) writeInputTransform();
-    writeProducts();
-    return true;
+    writeProducts(writer);
+    return fmt::format("winograd F({},3){} {} tile {}x{}", m_, fused_ ? " fused" : "",
+                       sym::toString(sym::Exprs{patches_, g_.columns, g_.channels}), shape_.rows, shape_.width());
   }
 
  private:
-  /// Fusing keeps the transformed input in cache, but then every block reads all the weights.
-  bool isFused() const {
-    const int64_t weightBytes = points_ * g_.channels * g_.columns * kBytes;
-    const int64_t patches = typical(grid_[1] * grid_[2]) * grid_[0].constant().value_or(1);
-    return patches >= knob("K_WFP", 3 * kFusedBlockPatches) &&
-           weightBytes <= knob("K_WFW", 4) * plan_.machine.level2Bytes;
-  }
-
   /// Planes are an odd number of cache lines apart, so that a patch's points spread over the cache's sets.
   static sym::Expr planeOf(const sym::Expr& rows, int64_t pitch) {
     return sym::ceilDiv(rows * pitch, 2 * kLineElements) * 2 * kLineElements + kLineElements;
@@ -176,7 +177,7 @@ class WinogradConvolution {
     for (int64_t i = 0; i < points_; ++i) {
       const sym::Expr y = corner[1] + g_.corner[0] + i / (m_ + 2);
       const sym::Expr x = corner[2] + g_.corner[1] + i % (m_ + 2);
-      const auto [base, offset] = w.addressOf(g_.input, sym::Exprs{corner[0], 0, y, x});
+      const auto [base, offset] = w.addressOf(g_.input, sym::Exprs{g_.firstImage + corner[0], 0, y, x});
       const Value inside =
           w.both(w.allNonNegative({y, size[2] - 1 - y}), w.allNonNegative({x, size[3] - 1 - x}));
       pixels.push_back(inside ? w.select(inside, w.offset(base, offset), zeros) : w.offset(base, offset));
@@ -211,10 +212,12 @@ class WinogradConvolution {
     w.launch(fmt::format("winograd F({},3) input {}x{}", m_, patches_, g_.channels), group_.origins, 0);
   }
 
-  void writeProducts() {
-    KernelWriter w(plan_);
+  void writeProducts(KernelWriter& w) {
     const int64_t panels = divideUp(g_.columns, shape_.width());
-    const sym::Expr task = w.startTasks(tiling_.blocks() * (fused_ ? 1 : panels));
+    forEachUnit(w, tiling_.blocks() * (fused_ ? 1 : panels), INT32_MAX, [&](const sym::Expr& task) { writeTask(w, task, panels); });
+  }
+
+  void writeTask(KernelWriter& w, const sym::Expr& task, int64_t panels) {
     block_ = w.let("block", fused_ ? task : sym::floorDiv(task, panels), tiling_.blocks());
     first_ = w.let("first", tiling_.firstRow(block_), patches_);
     end_ = w.let("end", tiling_.firstRow(block_ + 1), patches_ + 1);
@@ -236,13 +239,9 @@ class WinogradConvolution {
     } else {
       writePanel(w.let("panel", sym::mod(task, panels), panels));
     }
-    const sym::Expr outputs = group_.result->type.elementCount();
-    w.launch(fmt::format("winograd F({},3){} {}x{}x{} tile {}x{}", m_, fused_ ? " fused" : "", patches_,
-                         g_.columns, g_.channels, shape_.rows, shape_.width()),
-             group_.origins, outputs * 2 * 9 * g_.channels);
-  }
+    }
 
-  sym::Expr productPlane() const { return planeOf(tiling_.rowCapacity(), shape_.width()); }
+sym::Expr productPlane() const { return planeOf(tiling_.rowCapacity(), shape_.width()); }
 
   void multiply(KernelWriter& w, Value input, const sym::Expr& panel, TileShape shape) const {
     const int64_t planeWeights = g_.channels * shape.width();
@@ -317,13 +316,30 @@ class WinogradConvolution {
 
 }  // namespace
 
-bool scheduleWinograd(Plan& plan, const Group& group, const Contraction& contraction) {
-  const auto geometry = matchGeometry(contraction, plan.layouts);
-  if (!geometry || geometry->channels < plan.machine.lanes(DType::F32) || geometry->columns == 0 ||
-      !knob("K_WINO", 1))
-    return false;
-  const int m = choosePatchSide(*geometry, plan.machine);
-  return m != 0 && WinogradConvolution(plan, group, contraction, *geometry, m).write();
+Method methodOf(const Plan& plan, const Contraction& contraction) {
+  const auto geometry = matchGeometry(contraction, plan);
+  const int m = geometry ? rankPatchSides(*geometry, plan.machine).front() : 0;
+  if (m == 0) return Method::Direct;
+  return fusesInput(*geometry, m, plan.machine) ? Method::WinogradInBlocks : Method::WinogradInTwoLaunches;
+}
+
+std::optional<std::string> writeWinograd(KernelWriter& writer, const Group& group, const Contraction& contraction) {
+  Plan& plan = writer.plan();
+  const auto geometry = matchGeometry(contraction, plan);
+  if (!geometry) return std::nullopt;
+  // Inside a kernel that has tasks already there is no launching another.
+  const auto mustFuse = writer.hasTasks();
+  std::vector<std::pair<int, bool>> candidates;
+  for (const int m : rankPatchSides(*geometry, plan.machine)) candidates.emplace_back(m, mustFuse || fusesInput(*geometry, m, plan.machine));
+  if (const auto [m, fused] = candidates.front(); m != 0 && !mustFuse) candidates.emplace_back(m, !fused);
+
+  Decision decision{fmt::format("winograd {} from {}", sym::toString(sym::extentsOf(group.axes)), geometry->channels), {}, group.origins};
+  for (const auto& [m, fused] : candidates) {
+    decision.candidates.push_back(m == 0 ? "direct" : fmt::format("F({},3){}", m, fused ? " fused" : ""));
+  }
+  const auto [m, fused] = candidates[plan.choices.pick(std::move(decision))];
+  if (m == 0) return std::nullopt;
+  return WinogradConvolution(plan, group, contraction, *geometry, m, fused).write(writer);
 }
 
 }  // namespace kiln::schedule::cpu

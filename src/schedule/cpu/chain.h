@@ -1,0 +1,50 @@
+#pragma once
+
+#include <variant>
+
+#include "schedule/cpu/kernel_writer.h"
+
+// Depth-first fusion. Where each of some groups feeds only the next, a task takes one band of rows through all
+// of them, and what passes between them stays in that thread's cache. This one mechanism makes single kernels
+// of attention, of expand, depthwise and project blocks, of MLP blocks, and of a convolution and its pooling.
+
+namespace kiln::schedule::cpu {
+
+/// The axes by which a group is cut up: a task has one value of each of `fixed`, and a range of `band`.
+struct Cut {
+  sym::Exprs fixed;
+  std::optional<sym::Expr> band;
+};
+
+/// How a stage's result is read by the next stage.
+struct Handover {
+  /// The result's dimensions that the cut axes index.
+  std::vector<size_t> fixedDimensions;
+  std::optional<size_t> bandDimension;
+  /// The next stage's row y reads rows step * y + first to step * y + last.
+  int64_t step = 1;
+  int64_t first = 0;
+  int64_t last = 0;
+
+  sym::Expr rowsFor(const sym::Expr& nextRows) const { return (nextRows - 1) * step + last - first + 1; }
+};
+
+struct Stage {
+  Group group;
+  Cut cut;
+  Handover handover;
+};
+
+/// Groups whose operands are staged, in the order in which they run. One alone is not cut.
+struct Chain {
+  std::vector<Stage> stages;
+  /// Of the last stage, in one task.
+  int64_t bandRows = 1;
+};
+
+/// Puts every group in a chain, with others where that saves trips to memory.
+std::vector<std::variant<Chain, Unfused>> formChains(Plan& plan, const std::vector<Step>& steps, bool enabled);
+
+void scheduleChain(Plan& plan, const Chain& chain);
+
+}  // namespace kiln::schedule::cpu

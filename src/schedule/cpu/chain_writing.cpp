@@ -1,0 +1,171 @@
+#include <algorithm>
+
+#include "schedule/cpu/causal.h"
+#include "schedule/cpu/chain.h"
+#include "schedule/cpu/cut.h"
+#include "schedule/cpu/schedules.h"
+
+namespace kiln::schedule::cpu {
+namespace {
+
+/// The rows of a stage that one task computes.
+struct Band {
+  sym::Expr start;
+  sym::Expr rows = 1;
+  int64_t capacity = 1;
+};
+
+/// Replaces an axis everywhere, in the reductions that run over it too.
+void replaceAxis(Group& group, const sym::Expr& axis, const sym::Expr& replacement) {
+  const sym::Substitution values{{axis, replacement}};
+  group.axes = sym::substitute(group.axes, values);
+  group.position = sym::substitute(group.position, values);
+  group.body = transform(group.body, [&](const ir::Scalar& scalar) {
+    ir::ScalarNode node = *scalar;
+    node.indices = sym::substitute(node.indices, values);
+    return ir::Scalar(std::move(node));
+  });
+}
+
+/// Whether the stage can overwrite what it reads: each element only after its last use.
+bool worksInPlace(const Stage& stage, const Stage& before) {
+  const Group& group = stage.group;
+  const auto readsOwnPlace = [&](const ir::Scalar& read) { return read->indices == load(group.result, group.position)->indices; };
+  return !group.anchorOrder && group.result->type == before.group.result->type &&
+         std::ranges::all_of(loadsOf(group.body, before.group.result), readsOwnPlace);
+}
+
+class ChainWriter {
+ public:
+  ChainWriter(Plan& plan, const Chain& chain) : w_(plan), chain_(chain), bands_(chain.stages.size()) {}
+
+  void write() {
+    startTask();
+    for (size_t i = bands_.size() - 1; i-- > 0;) bands_[i] = bandBefore(chain_.stages[i], i + 1);
+    std::vector<Group> slices;
+    for (size_t i = 0; i < bands_.size(); ++i) slices.push_back(slice(i, i == 0 ? nullptr : slices.back().result));
+    const auto causal = matchCausalAttention(chain_, w_.machine());
+    if (causal) skipHiddenKeys(*causal, slices);
+
+    std::string description = causal ? "causal chain" : "chain";
+    std::vector<std::string> origins;
+    sym::Expr flops;
+    for (size_t i = 0; i < slices.size(); ++i) {
+      const Group& whole = chain_.stages[i].group;
+      description += (i == 0 ? ": " : "; ") + writeGroup(w_, slices[i]);
+      origins.insert(origins.end(), whole.origins.begin(), whole.origins.end());
+      flops += flopsOf(whole);
+    }
+    w_.launch(std::move(description), std::move(origins), flops);
+  }
+
+ private:
+  static sym::Expr heightOf(const Stage& stage) { return stage.cut.band ? sym::extentOf(*stage.cut.band) : 1; }
+
+  void startTask() {
+    const Stage& last = chain_.stages.back();
+    const sym::Expr height = heightOf(last);
+    const int64_t rows = chain_.bandRows;
+    sym::Exprs extents = sym::extentsOf(last.cut.fixed);
+    extents.push_back(sym::ceilDiv(height, rows));
+    const sym::Exprs place = sym::unflatten(w_.startTasks(sym::product(extents)), extents);
+    for (size_t i = 0; i < last.cut.fixed.size(); ++i) fixed_.push_back(w_.let("fixed", place[i], extents[i]));
+    const sym::Expr start = w_.let("band", place.back(), extents.back()) * rows;
+    bands_.back() = {start, sym::mod(height, rows) == 0 ? rows : w_.let("rows", sym::min(rows, height - start), rows + 1), rows};
+  }
+
+  Band bandBefore(const Stage& stage, size_t next) {
+    const Handover& handover = stage.handover;
+    const Band& after = bands_[next];
+    const sym::Expr height = heightOf(stage);
+    const sym::Expr first = after.start * handover.step + handover.first;
+    const sym::Expr rows = handover.rowsFor(after.rows);
+    if (first == after.start && rows == after.rows && height == heightOf(chain_.stages[next])) return after;
+    const int64_t capacity = handover.rowsFor(after.capacity).offset();
+    if (height.isConstant() && rows.isConstant()) {
+      // At a border the band moves inwards and keeps its height, which keeps the code static.
+      const int64_t kept = std::min(rows.offset(), height.offset());
+      return {w_.let("start", sym::max(sym::min(first, height - kept), 0), height - kept + 1), kept, kept};
+    }
+    const sym::Expr start = w_.let("start", sym::max(sym::min(first, height), 0), height + 1);
+    return {start, w_.let("rows", sym::max(sym::min(first + rows, height) - start, 0), capacity + 1), capacity};
+  }
+
+  /// Indices into a stage's whole result, as indices into the task's part of it.
+  sym::Exprs inPart(size_t stage, sym::Exprs indices) const {
+    const Handover& handover = chain_.stages[stage].handover;
+    for (const size_t dimension : handover.fixedDimensions) indices[dimension] = 0;
+    if (handover.bandDimension) indices[*handover.bandDimension] += -bands_[stage].start;
+    return indices;
+  }
+
+  ir::Value allocatePart(size_t i, const ir::Value& partBefore) {
+    const Stage& stage = chain_.stages[i];
+    ir::Type type = stage.group.result->type;
+    for (const size_t dimension : stage.handover.fixedDimensions) type.shape[dimension] = 1;
+    if (stage.handover.bandDimension) type.shape[*stage.handover.bandDimension] = bands_[i].capacity;
+    Layouts& layouts = w_.plan().layouts;
+    ir::Value part = layouts.temporary(type, layouts.orderOf(stage.group.result));
+    if (i > 0 && worksInPlace(stage, chain_.stages[i - 1]) && part->type == partBefore->type &&
+        bands_[i].start == bands_[i - 1].start && layouts[part].strides == layouts[partBefore].strides) {
+      w_.reuseLocal(part, partBefore);
+    } else {
+      w_.addLocal(part);
+    }
+    return part;
+  }
+
+  /// The stage as a group of its own over the task's part.
+  Group slice(size_t i, const ir::Value& partBefore) {
+    const Stage& stage = chain_.stages[i];
+    Group group = stage.group;
+    if (i > 0) {
+      group.body = transform(group.body, [&](const ir::Scalar& node) {
+        return node->tensor == chain_.stages[i - 1].group.result ? load(partBefore, inPart(i - 1, node->indices)) : node;
+      });
+    }
+    if (i + 1 < bands_.size()) {
+      group.result = allocatePart(i, partBefore);
+      group.position = inPart(i, group.position);
+    }
+    sym::Substitution values;
+    for (sym::Expr& axis : group.axes) {
+      const auto fixed = std::ranges::find(stage.cut.fixed, axis);
+      if (fixed != stage.cut.fixed.end()) {
+        values[std::exchange(axis, sym::index("one", 1))] = fixed_[fixed - stage.cut.fixed.begin()];
+      } else if (axis == stage.cut.band) {
+        axis = sym::index("row", bands_[i].rows);
+        values[*stage.cut.band] = bands_[i].start + axis;
+      }
+    }
+    group.body = substitute(group.body, values);
+    group.position = sym::substitute(group.position, values);
+    return group;
+  }
+
+  void skipHiddenKeys(const CausalAttention& causal, std::vector<Group>& slices) {
+    const Band& queries = bands_.back();
+    const sym::Expr& all = sym::extentOf(causal.keyAxes[0]);
+    const sym::Expr seen = w_.let("keys", sym::min(all, queries.start + queries.rows + causal.lead), all + 1);
+    for (size_t i = 0; i < causal.keyAxes.size(); ++i) {
+      replaceAxis(slices[causal.scores + i], causal.keyAxes[i], sym::index("key", seen));
+    }
+  }
+
+  KernelWriter w_;
+  const Chain& chain_;
+  sym::Exprs fixed_;
+  std::vector<Band> bands_;
+};
+
+}  // namespace
+
+void scheduleChain(Plan& plan, const Chain& chain) {
+  if (chain.stages.size() == 1) {
+    scheduleGroup(plan, chain.stages.front().group);
+  } else {
+    ChainWriter(plan, chain).write();
+  }
+}
+
+}  // namespace kiln::schedule::cpu

@@ -1,0 +1,83 @@
+#include "schedule/cpu/packing.h"
+
+#include "schedule/estimate.h"
+
+namespace kiln::schedule::cpu {
+
+std::optional<Weights> packRight(const Contraction& contraction, const sym::Exprs& depth, TileShape shape) {
+  const ir::Scalar& load = contraction.right.load;
+  if (!load->tensor->constant) return std::nullopt;
+  const Tensor& tensor = *load->tensor->constant;
+  sym::Expr offset;
+  for (size_t i = 0; i < load->indices.size(); ++i) offset += load->indices[i] * tensor.strides()[i];
+  offset = sym::recombine(offset);
+
+  sym::Exprs axes = contraction.batch;
+  axes.insert(axes.end(), depth.begin(), depth.end());
+  axes.push_back(contraction.column);
+  Tensor::Dims sizes;
+  Tensor::Dims strides;
+  for (const sym::Expr& axis : axes) {
+    const auto stride = sym::strideOf(offset, axis);
+    if (!stride || !stride->isConstant() || !sym::extentOf(axis).isConstant()) return std::nullopt;
+    sizes.push_back(sym::extentOf(axis).offset());
+    strides.push_back(stride->offset());
+    offset = offset - axis * *stride;
+  }
+  if (!offset.isConstant()) return std::nullopt;
+  return Weights{tensor.view(sizes, strides, offset.offset()), shape.width(), shape.lanes,
+                 contraction.batch.size()};
+}
+
+loop::Value addZeros(KernelWriter& writer, DType dtype, int64_t count) {
+  static constexpr double kZero = 0;
+  return writer.addWeights({Tensor(dtype, {count}, &kZero, nullptr, {0})});
+}
+
+ir::Scalar readFromPanels(Plan& plan, const ir::Scalar& body) {
+  return transform(body, [&](const ir::Scalar& node) {
+    if (node->kind != ir::ScalarNode::Kind::Load || !node->tensor->constant) return node;
+    const Tensor& tensor = *node->tensor->constant;
+    const auto found = plan.sharedPanels.find(tensor.data());
+    if (found == plan.sharedPanels.end() || tensor.shape().size() != 2) return node;
+    const Weights& weights = found->second;
+    const Tensor& matrix = weights.source;
+    const size_t depthAxis = tensor.strides() == matrix.strides() ? 0 : 1;
+    const AxisOrder order{depthAxis, 1 - depthAxis};
+    if (tensor.dtype() != matrix.dtype() || inOrder(tensor.shape(), order) != matrix.shape() ||
+        inOrder(tensor.strides(), order) != matrix.strides()) {
+      return node;
+    }
+    const sym::Exprs at = inOrder(node->indices, order);
+    const int64_t width = weights.panelWidth;
+    const int64_t wholePanels = matrix.shape()[1] / width;
+    const int64_t lastWidth = roundUp(matrix.shape()[1] % width, weights.lanes);
+    const sym::Expr panel = sym::floorDiv(at[1], width);
+    const sym::Expr pitch = width - sym::max(panel + 1 - wholePanels, 0) * (width - lastWidth);
+    const ir::Value flat = ir::makeValue({tensor.dtype(), {weights.byteCount() / byteSize(tensor.dtype())}});
+    plan.standIns[flat] = weights;
+    return load(flat, {panel * matrix.shape()[0] * width + at[0] * pitch + sym::mod(at[1], width)});
+  });
+}
+
+std::vector<loop::Value> transposeVectors(KernelWriter& writer, std::vector<loop::Value> vectors) {
+  const int64_t lanes = std::ssize(vectors);
+  // Each round swaps the off-diagonal blocks of every square with a side of twice `block`.
+  for (int64_t block = lanes / 2; block > 0; block /= 2) {
+    std::vector<int64_t> low;
+    std::vector<int64_t> high;
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      low.push_back((lane & block) == 0 ? lane : lanes + lane - block);
+      high.push_back(low.back() + block);
+    }
+    for (int64_t row = 0; row < lanes; ++row) {
+      if ((row & block) != 0) continue;
+      const loop::Value first = vectors[row];
+      vectors[row] = writer.shuffle(first, vectors[row + block], low);
+      vectors[row + block] = writer.shuffle(first, vectors[row + block], high);
+    }
+  }
+  return vectors;
+}
+
+}  // namespace kiln::schedule::cpu
