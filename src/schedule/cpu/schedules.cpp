@@ -1,5 +1,7 @@
 #include "schedule/cpu/schedules.h"
 
+#include <algorithm>
+
 #include "schedule/cpu/staging.h"
 #include "schedule/cpu/winograd.h"
 #include "schedule/estimate.h"
@@ -7,7 +9,8 @@
 namespace kiln::schedule::cpu {
 namespace {
 
-/// Groups that fill only part of a vector do better several to a vector, each lane shuffling in its own input.
+/// Groups that fill only part of a vector do better several to a vector, each lane shuffling in its own
+/// input.
 bool hasNarrowGroups(const Contraction& contraction, const Machine& machine) {
   const int64_t width = typical(sym::extentOf(contraction.column));
   const int64_t lanes = machine.lanes(contraction.left.whole.dtype());
@@ -25,13 +28,21 @@ Scheme schemeOf(const Group& group, const Machine& machine) {
   if (!reduction) return {};
   auto contraction = matchContraction(group.axes, reduction);
   auto window = matchWindow(group.axes, reduction);
-  if (window && (!contraction || hasNarrowGroups(*contraction, machine))) return {.window = std::move(window)};
+  if (window && (!contraction || hasNarrowGroups(*contraction, machine)))
+    return {.window = std::move(window)};
   return {.contraction = std::move(contraction)};
 }
 
 sym::Expr flopsOf(const Group& group) {
-  const ir::Scalar reduction = group.anchorOrder ? soleReduction(group.body) : ir::Scalar();
-  return group.result->type.elementCount() * (reduction ? 2 * sym::product(sym::extentsOf(reduction->indices)) : 1);
+  const ir::Scalar reduction = soleReduction(group.body);
+  const sym::Expr elements = group.result->type.elementCount();
+  if (!reduction) return elements;
+  const std::set<sym::Expr> symbols = freeSymbols(reduction);
+  sym::Exprs axes = reduction->indices;
+  std::ranges::copy_if(group.axes, std::back_inserter(axes),
+                       [&](const sym::Expr& axis) { return symbols.contains(axis); });
+  const bool multiplies = reduction->operands[0]->kind == ir::ScalarNode::Kind::Apply;
+  return countOf(axes) * (multiplies ? 2 : 1);
 }
 
 std::string writeGroup(KernelWriter& writer, const Group& group) {

@@ -20,7 +20,8 @@ struct TileShape {
 
 /// Shapes for covering `rows` by `columns`, from the fewest cycles to the most. Rows that are not evenly
 /// spaced need a pointer register each, which limits their number.
-std::vector<TileShape> rankTiles(const Machine& machine, DType dtype, const sym::Expr& rows, const sym::Expr& columns, bool evenRows);
+std::vector<TileShape> rankTiles(const Machine& machine, DType dtype, const sym::Expr& rows,
+                                 const sym::Expr& columns, bool evenRows);
 
 /// Weights to fetch while a tile is summed: `perStep` elements for each step, from `pointer` on.
 struct Prefetch {
@@ -66,8 +67,9 @@ class RowTiling {
 
   const sym::Expr& blocks() const { return blocks_; }
   int64_t tilesPerBlock() const { return tilesPerBlock_; }
+  int64_t blockRows() const { return tilesPerBlock_ * height_; }
   /// Enough for any block, with its overhang.
-  int64_t rowCapacity() const { return (tilesPerBlock_ + 1) * height_; }
+  int64_t rowCapacity() const { return blockRows() + height_; }
   sym::Expr firstRow(const sym::Expr& block) const;
   /// Row `i` of a tile, or the last row in place of one past the end.
   sym::Expr row(const Place& place, const sym::Expr& i) const;

@@ -27,8 +27,8 @@ constexpr int64_t kSharedBlockPatches = 64;
 struct Geometry {
   ir::Value input;
   sym::Expr image;
- sym::Expr firstImage;
- std::array<sym::Expr, 2> output;
+  sym::Expr firstImage;
+  std::array<sym::Expr, 2> output;
   std::array<sym::Expr, 2> corner;
   /// tapY, tapX, channel
   sym::Exprs depth;
@@ -41,9 +41,11 @@ struct Geometry {
   }
 };
 
-std::optional<Geometry> matchGeometry(const Contraction& c, const Plan& plan) { const ir::Scalar& load = c.left.load;
+std::optional<Geometry> matchGeometry(const Contraction& c, const Plan& plan) {
+  const ir::Scalar& load = c.left.load;
   if (c.left.whole.dtype() != DType::F32 || !c.batch.empty() || c.rows.size() != 3 || c.depth.size() != 3 ||
-      load->indices.size() != 4 || !guardsAreBounds(c.left) || plan.layouts[load->tensor].strides[1] != 1 || !c.right.load->tensor->constant) {
+      load->indices.size() != 4 || !guardsAreBounds(c.left) || plan.layouts[load->tensor].strides[1] != 1 ||
+      !c.right.load->tensor->constant) {
     return std::nullopt;
   }
   Geometry geometry{.input = load->tensor, .image = c.rows[0], .output = {c.rows[1], c.rows[2]}};
@@ -62,18 +64,18 @@ std::optional<Geometry> matchGeometry(const Contraction& c, const Plan& plan) { 
   }
   const sym::Expr& channel = load->indices[1];
   geometry.firstImage = load->indices[0] - (sym::extentOf(geometry.image) == 1 ? 0 : geometry.image);
- if (!isFixed(geometry.firstImage) || std::ranges::count(c.depth, channel) == 0) return std::nullopt;
+  if (!isFixed(geometry.firstImage) || std::ranges::count(c.depth, channel) == 0) return std::nullopt;
   geometry.depth.push_back(channel);
   geometry.channels = sym::extentOf(channel).constant().value_or(0);
   geometry.columns = sym::extentOf(c.column).constant().value_or(0);
   if (geometry.channels < plan.machine.lanes(DType::F32) || geometry.columns == 0) return std::nullopt;
- return geometry;
+  return geometry;
 }
 
 /// Each m, and 0 for a direct convolution, from the fewest cycles to the most. A weight takes as long to come
 /// from memory as many uses of it do, so larger transformed weights do not pay on small maps.
 std::vector<int> rankPatchSides(const Geometry& g, const Machine& machine) {
-const double lanes = machine.lanes(DType::F32);
+  const double lanes = machine.lanes(DType::F32);
   const auto channels = static_cast<double>(g.channels);
   const auto columns = static_cast<double>(g.columns);
   // Whatever serves one image serves more.
@@ -82,13 +84,14 @@ const double lanes = machine.lanes(DType::F32);
     return images * static_cast<double>(typical(g.patchGrid(m)[1] * g.patchGrid(m)[2]));
   };
   const double weightCycles = knob("K_WCOST", 100 * kBytes / machine.memoryBytesPerCycle) / 100.0;
- const auto productCycles = [&](double points, double uses) {
+  const auto productCycles = [&](double points, double uses) {
     return points * channels * columns * std::max(uses / (2 * lanes), weightCycles);
   };
   std::multimap<double, int> ranked{{productCycles(9, countAt(1)), 0}};
   for (const int m : {2, 4}) {
     const double points = (m + 2) * (m + 2);
-    ranked.emplace(productCycles(points, countAt(m)) + countAt(m) * points * 4 * (channels + columns) / lanes, m);
+    ranked.emplace(productCycles(points, countAt(m)) + countAt(m) * points * 4 * (channels + columns) / lanes,
+                   m);
   }
   std::vector<int> sides;
   for (const auto& entry : ranked) sides.push_back(entry.second);
@@ -100,12 +103,15 @@ bool fusesInput(const Geometry& g, int m, const Machine& machine) {
   const sym::Exprs grid = g.patchGrid(m);
   const int64_t weightBytes = int64_t{m + 2} * (m + 2) * g.channels * g.columns * kBytes;
   const int64_t patches = typical(grid[1] * grid[2]) * grid[0].constant().value_or(1);
-  return patches >= knob("K_WFP", 3 * kFusedBlockPatches) && weightBytes <= knob("K_WFW", 4) * machine.level2Bytes;
+  return patches >= knob("K_WFP", 3 * kFusedBlockPatches) &&
+         weightBytes <= knob("K_WFW", 4) * machine.level2Bytes;
 }
 
 class WinogradConvolution {
  public:
-  WinogradConvolution(Plan& plan, const Group& group, const Contraction& contraction, const Geometry& geometry, int m, bool fused) : plan_(plan),
+  WinogradConvolution(Plan& plan, const Group& group, const Contraction& contraction,
+                      const Geometry& geometry, int m, bool fused)
+      : plan_(plan),
         group_(group),
         c_(contraction),
         g_(geometry),
@@ -128,7 +134,8 @@ class WinogradConvolution {
     if (!fused_) writeInputTransform();
     writeProducts(writer);
     return fmt::format("winograd F({},3){} {} tile {}x{}", m_, fused_ ? " fused" : "",
-                       sym::toString(sym::Exprs{patches_, g_.columns, g_.channels}), shape_.rows, shape_.width());
+                       sym::toString(sym::Exprs{patches_, g_.columns, g_.channels}), shape_.rows,
+                       shape_.width());
   }
 
  private:
@@ -193,13 +200,13 @@ class WinogradConvolution {
   }
 
   /// The transformed input is [block][point][patch][channel], so that a block's tiles read one stream.
-  sym::Expr inputPlane() const { return planeOf(tiling_.rowCapacity() - shape_.rows + 1, pitch_); }
+  sym::Expr inputPlane() const { return planeOf(tiling_.blockRows(), pitch_); }
 
   void writeInputTransform() {
     transformed_ = ir::makeValue({DType::F32, {tiling_.blocks() * points_ * inputPlane()}});
     KernelWriter w(plan_);
     const Value zeros = addZeros(w, DType::F32, g_.channels);
-    const int64_t capacity = tiling_.rowCapacity() - shape_.rows + 1;
+    const int64_t capacity = tiling_.blockRows();
     forEachUnit(w, tiling_.blocks() * capacity, points_ * g_.channels, [&](const sym::Expr& unit) {
       const sym::Expr block = w.let("block", sym::floorDiv(unit, capacity), tiling_.blocks());
       const sym::Expr row = sym::mod(unit, capacity);
@@ -214,7 +221,8 @@ class WinogradConvolution {
 
   void writeProducts(KernelWriter& w) {
     const int64_t panels = divideUp(g_.columns, shape_.width());
-    forEachUnit(w, tiling_.blocks() * (fused_ ? 1 : panels), INT32_MAX, [&](const sym::Expr& task) { writeTask(w, task, panels); });
+    forEachUnit(w, tiling_.blocks() * (fused_ ? 1 : panels), INT32_MAX,
+                [&](const sym::Expr& task) { writeTask(w, task, panels); });
   }
 
   void writeTask(KernelWriter& w, const sym::Expr& task, int64_t panels) {
@@ -239,9 +247,9 @@ class WinogradConvolution {
     } else {
       writePanel(w.let("panel", sym::mod(task, panels), panels));
     }
-    }
+  }
 
-sym::Expr productPlane() const { return planeOf(tiling_.rowCapacity(), shape_.width()); }
+  sym::Expr productPlane() const { return planeOf(tiling_.rowCapacity(), shape_.width()); }
 
   void multiply(KernelWriter& w, Value input, const sym::Expr& panel, TileShape shape) const {
     const int64_t planeWeights = g_.channels * shape.width();
@@ -323,17 +331,22 @@ Method methodOf(const Plan& plan, const Contraction& contraction) {
   return fusesInput(*geometry, m, plan.machine) ? Method::WinogradInBlocks : Method::WinogradInTwoLaunches;
 }
 
-std::optional<std::string> writeWinograd(KernelWriter& writer, const Group& group, const Contraction& contraction) {
+std::optional<std::string> writeWinograd(KernelWriter& writer, const Group& group,
+                                         const Contraction& contraction) {
   Plan& plan = writer.plan();
   const auto geometry = matchGeometry(contraction, plan);
   if (!geometry) return std::nullopt;
   // Inside a kernel that has tasks already there is no launching another.
   const auto mustFuse = writer.hasTasks();
   std::vector<std::pair<int, bool>> candidates;
-  for (const int m : rankPatchSides(*geometry, plan.machine)) candidates.emplace_back(m, mustFuse || fusesInput(*geometry, m, plan.machine));
+  for (const int m : rankPatchSides(*geometry, plan.machine))
+    candidates.emplace_back(m, mustFuse || fusesInput(*geometry, m, plan.machine));
   if (const auto [m, fused] = candidates.front(); m != 0 && !mustFuse) candidates.emplace_back(m, !fused);
 
-  Decision decision{fmt::format("winograd {} from {}", sym::toString(sym::extentsOf(group.axes)), geometry->channels), {}, group.origins};
+  Decision decision{
+      fmt::format("winograd {} from {}", sym::toString(sym::extentsOf(group.axes)), geometry->channels),
+      {},
+      group.origins};
   for (const auto& [m, fused] : candidates) {
     decision.candidates.push_back(m == 0 ? "direct" : fmt::format("F({},3){}", m, fused ? " fused" : ""));
   }
