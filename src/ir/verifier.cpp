@@ -175,6 +175,10 @@ class Verifier {
       } else {
         result.shape.insert(result.shape.begin(), output.shape.empty() ? 0 : output.shape.front());
       }
+      // A size that the loop defines takes whatever value the result has.
+      for (int64_t axis = 0; axis < std::min(result.rank(), output.rank()); ++axis) {
+        if (std::ranges::count(node.defines, output.shape[axis]) > 0) result.shape[axis] = output.shape[axis];
+      }
       checkFlows(result, output);
     }
   }
