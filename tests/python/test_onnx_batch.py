@@ -19,7 +19,9 @@ def check_rows(model, rows, batch, axis=0):
     feed = {name: np.concatenate([row[name] for row in rows], axis) for name in rows[0]}
     shapes = {name: (*x.shape[:axis], batch, *x.shape[axis + 1 :]) for name, x in feed.items()}
     session = onnxruntime_session(model)
-    expected = [np.concatenate(parts, axis) for parts in zip(*(session.run(None, r) for r in rows), strict=True)]
+    expected = [
+        np.concatenate(parts, axis) for parts in zip(*(session.run(None, r) for r in rows), strict=True)
+    ]
     assert_matches(kiln.compile(model, shapes=shapes).run(feed), expected)
 
 
@@ -38,10 +40,10 @@ def with_random_weights(model):
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
         shape = constants[node.input[0]]
-        matrix = np.count_nonzero(shape > 1) > 1
         noise = rng.random(shape, np.float32) - np.float32(0.5)
-        weights = noise * np.float32(np.sqrt(12 / shape[-3:][-1 if len(shape) < 3 else 0 :].prod()))
-        weights = weights if matrix else noise / 5 + np.float32(0.5)
+        sizes = shape[shape > 1]
+        # Vectors are positive, since some are variances. Filters keep the scale of their input.
+        weights = noise * float(np.sqrt(12 / sizes[1:].prod())) if len(sizes) > 1 else noise / 5 + 0.5
         graph.initializer.append(numpy_helper.from_array(weights, node.output[0]))
         graph.input.append(declare(node.output[0], weights))
         graph.node.remove(node)
@@ -128,5 +130,7 @@ def test_batch_on_the_second_axis():
     ],
 )
 def test_rows_that_are_not_independent_are_refused(body, reason, batch):
-    with pytest.raises(kiln.ModelError, match=rf'node "\w+:y" cannot follow the changed batch size: .*{reason}'):
+    with pytest.raises(
+        kiln.ModelError, match=rf'node "\w+:y" cannot follow the changed batch size: .*{reason}'
+    ):
         kiln.from_onnx(parse(f"(float[1, 4] x) => (y) {body}"), shapes={"x": (batch, 4)})

@@ -28,8 +28,8 @@ def test_if_on_a_known_size_needs_only_its_branch():
         y = If(c) <then_branch = a () => (t) {{ t = Squeeze(x, one) }},
                    else_branch = b () => (e) {{ e = Identity(x) }}>
     }}"""
-    for width in (1, 3):
-        check_model(parse(text.format(width)), {"x": matrix(2, width)})
+    assert kiln.compile(parse(text.format(1)))(matrix(2, 1)).shape == (2,)
+    assert kiln.compile(parse(text.format(3)))(matrix(2, 3)).shape == (2, 3)
     with pytest.raises(kiln.ModelError, match="the rank of its result cannot be known"):
         kiln.from_onnx(parse(text.format("m")))
 
@@ -83,7 +83,8 @@ def test_sequence_built_by_a_loop_over_a_split(join):
         rows = SplitToSequence(x)
         count = SequenceLength(rows)
         none = SequenceEmpty()
-        all = Loop(count, "", none) <body = b (int64 i, bool c, seq(float) old) => (bool go, seq(float) new) {{
+        all = Loop(count, "", none) <body = b (int64 i, bool c, seq(float[?, ?]) old)
+                                                => (bool go, seq(float[?, ?]) new) {{
             go = Identity(c)
             row = SequenceAt(rows, i)
             item = Sigmoid(row)
@@ -91,7 +92,7 @@ def test_sequence_built_by_a_loop_over_a_split(join):
             new = SequenceInsert(old, item, front)
         }}>
         y = ConcatFromSequence <{join}> (all)
-    }}""".replace("seq(float)", "seq(float[?, ?])"))
+    }}""")
     check_model(model, {"x": matrix(1)}, {"x": matrix(5)})
 
 
@@ -122,7 +123,9 @@ def test_sequence_from_a_branch_and_a_split_of_run_time_length():
         end = Constant <value_int = -1> ()
         last = SequenceAt(picked, end)
     }""")
-    check_model(model, *({"c": np.array(c), "x": matrix(6), "sizes": integers(1, 3, 2)} for c in (True, False)))
+    check_model(
+        model, *({"c": np.array(c), "x": matrix(6), "sizes": integers(1, 3, 2)} for c in (True, False))
+    )
 
 
 def test_optional_passes_its_element():

@@ -74,7 +74,9 @@ def test_wrong_external_data(tmp_path, entries, message):
         kiln.from_onnx(path)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "int64", "uint64", "float16", "float64"])
+@pytest.mark.parametrize(
+    "dtype", ["bool", "int8", "uint16", "int32", "int64", "uint64", "float16", "float64"]
+)
 def test_typed_fields(dtype):
     values = np.array([-3, 0, 100]).astype(dtype)
     tensor = helper.make_tensor("w", helper.np_dtype_to_tensor_dtype(values.dtype), [3], values)

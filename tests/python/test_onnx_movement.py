@@ -33,7 +33,9 @@ def test_slice(rng):
     check_operator("Slice", [x, starts, ends, axes, steps])
 
 
-@pytest.mark.parametrize("bounds", [(-1, -LARGEST - 1, -1), (LARGEST, 0, -2), (-3, LARGEST, 2), (0, 5, LARGEST)])
+@pytest.mark.parametrize(
+    "bounds", [(-1, -LARGEST - 1, -1), (LARGEST, 0, -2), (-3, LARGEST, 2), (0, 5, LARGEST)]
+)
 def test_slice_takes_the_largest_integers_as_open_ends(bounds):
     x = np.arange(7, dtype=np.int32)
     start, end, step = map(integers, bounds)

@@ -54,7 +54,9 @@ def test_a_size_that_depends_on_data_broadcasts():
         matrix = Reshape(x, shape)
         y = Add(matrix, other)
     }""")
-    check_model(model, *({"x": array(6), "shape": integers(*s), "other": array(1, 6)} for s in [(6, 1), (1, 6)]))
+    check_model(
+        model, *({"x": array(6), "shape": integers(*s), "other": array(1, 6)} for s in [(6, 1), (1, 6)])
+    )
     with pytest.raises(kiln.InputError, match="cannot broadcast a size of 3 to 6"):
         kiln.compile(model)(array(6), integers(2, 3), array(1, 6))
 
