@@ -14,19 +14,29 @@ void checkSupport(const Model& model);
 
 // One for each file in converters/. operators.cpp lists them again.
 Converters activationConverters();
+Converters algebraConverters();
+Converters attentionConverters();
 Converters controlFlowConverters();
 Converters creationConverters();
 Converters elementwiseConverters();
 Converters indexingConverters();
 Converters linearAttentionConverters();
 Converters linearConverters();
+Converters lossConverters();
 Converters movementConverters();
 Converters normalizationConverters();
 Converters packingConverters();
+Converters quantizationConverters();
 Converters recurrentConverters();
 Converters reductionConverters();
+Converters resizeConverters();
+Converters scatterConverters();
+Converters selectionConverters();
 Converters sequenceConverters();
 Converters shapeConverters();
+Converters signalConverters();
+Converters textConverters();
+Converters visionConverters();
 Converters windowConverters();
 
 }  // namespace kiln::frontend::onnx

@@ -1,0 +1,243 @@
+#include "ops/resize.h"
+
+#include <cmath>
+
+#include "frontend/onnx/batch_change.h"
+#include "frontend/onnx/operators.h"
+#include "ops/axes.h"
+#include "ops/concat.h"
+#include "ops/constants.h"
+#include "ops/elementwise.h"
+#include "ops/gather.h"
+#include "ops/movement.h"
+#include "ops/views.h"
+
+namespace kiln::frontend::onnx {
+namespace {
+
+/// A scale that is a multiple of one over this gives a size that stays an expression.
+constexpr int64_t kScaleDenominator = 256;
+constexpr double kMaxExactScale = 4096;
+
+/// Null operands are absent.
+struct Request {
+  ir::Value region;
+  ir::Value scales;
+  ir::Value sizes;
+  std::string_view mode;
+  std::string_view transform = "asymmetric";
+  /// Empty for the old rule: down when enlarging, and up when shrinking.
+  std::string_view rounding;
+};
+
+class Resizer {
+ public:
+  Resizer(Context& context, Request request)
+      : context_(context),
+        builder_(context.builder),
+        request_(std::move(request)),
+        shape_(context[0]->type.shape),
+        axes_(ops::normalizeAxes(context.integers("axes", ops::axisRange(0, std::ssize(shape_))),
+                                 std::ssize(shape_))),
+        working_(context[0]->type.dtype == DType::F64 ? DType::F64 : DType::F32) {
+    if (!request_.scales == !request_.sizes) throw ModelError("needs either scales or sizes");
+    checkLength(request_.scales ? request_.scales : request_.sizes, 1, "scales or sizes");
+    if (crops() && request_.region) checkLength(request_.region, 2, "bounds");
+  }
+
+  ir::Value run() {
+    const std::vector<ops::AxisResize> plans = request_.scales ? planByScales() : planBySizes();
+    ir::Value y = context_[0];
+    std::vector<std::pair<int64_t, ir::Value>> cropped;
+    // The last axis is the dearest to gather along, so it goes first, while an enlarged result is still
+    // small.
+    for (size_t i = plans.size(); i-- > 0;) {
+      const ops::AxisResize& plan = plans[i];
+      if (keepsAxis(plan)) continue;
+      context_.require(sym::max(plan.from - 1, -plan.to), "cannot resize an empty axis to {}", {plan.to});
+      if (const auto times = repetitions(plan)) {
+        y = ops::repeatEach(builder_, y, axes_[i], *times, plan.to);
+        continue;
+      }
+      const ir::Value coordinates = ops::resizeCoordinates(builder_, plan, request_.transform);
+      y = request_.mode == "nearest" ? ops::gather(builder_, y, nearest(plan, coordinates), axes_[i])
+                                     : ops::resample(builder_, y, axes_[i], coordinates, resampling(plan));
+      if (crops()) cropped.emplace_back(axes_[i], coordinates);
+    }
+    const DType dtype = context_[0]->type.dtype;
+    if (y->type.dtype != dtype && !isFloat(dtype)) y = builder_.add(ops::kRound, {y});
+    y = ops::cast(builder_, y, dtype);
+    for (const auto& [axis, coordinates] : cropped) y = fillOutside(y, axis, coordinates);
+    return y;
+  }
+
+ private:
+  bool crops() const { return request_.transform == "tf_crop_and_resize"; }
+  ir::Value number(double value) const { return ops::scalar(working_, value); }
+  ir::Value numberOf(const sym::Expr& size) const {
+    return ops::cast(builder_, ops::sizes(builder_, {size}, {}), working_);
+  }
+
+  ir::Value element(const ir::Value& list, size_t position) const {
+    const ir::Value one = ops::sliceAxis(builder_, list, 0, static_cast<int64_t>(position), 1);
+    return ops::cast(builder_, ops::reshape(builder_, one, {}), working_);
+  }
+
+  void checkLength(const ir::Value& list, int64_t perAxis, std::string_view what) const {
+    const int64_t length = perAxis * std::ssize(axes_);
+    if (list->type.rank() != 1) throw ModelError("needs a vector of {}, not {}", what, list->type.toString());
+    context_.requireEqual(list->type.shape[0], length, fmt::format("has {{}} {} instead of {{}}", what));
+  }
+
+  ops::AxisResize planOf(size_t i, const sym::Expr& to, const ir::Value& scale) const {
+    if (!crops() || !request_.region) return {shape_[axes_[i]], to, scale, number(0), number(1)};
+    return {shape_[axes_[i]], to, scale, element(request_.region, i),
+            element(request_.region, axes_.size() + i)};
+  }
+
+  sym::Expr scaledSize(const sym::Expr& size, const ir::Value& scale) const {
+    if (const auto known = ops::soleElement(scale)) {
+      if (!std::isfinite(*known) || *known <= 0) throw ModelError("needs positive scales, not {}", *known);
+      const double numerator = *known * kScaleDenominator;
+      if (*known <= kMaxExactScale && numerator == std::floor(numerator)) {
+        return sym::floorDiv(size * static_cast<int64_t>(numerator), kScaleDenominator);
+      }
+    }
+    // In float32, where 10 times 0.7 is 7.
+    const ir::Value product = ops::cast(builder_, ops::mul(builder_, numberOf(size), scale), DType::F32);
+    return context_.size(builder_.add(ops::kFloor, {product}));
+  }
+
+  std::vector<ops::AxisResize> planByScales() const {
+    std::vector<ops::AxisResize> plans;
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      const ir::Value scale = element(request_.scales, i);
+      plans.push_back(planOf(i, scaledSize(shape_[axes_[i]], scale), scale));
+    }
+    return plans;
+  }
+
+  std::vector<ops::AxisResize> planBySizes() const {
+    ir::Shape from;
+    for (const int64_t axis : axes_) from.push_back(shape_[axis]);
+    const ir::Value listed = ops::reshape(builder_, request_.sizes, {std::ssize(axes_)});
+    const sym::Exprs sizes = resizeOverBatch(context_, "the sizes", from, context_.sizes(listed));
+    std::vector<ops::AxisResize> plans;
+    for (size_t i = 0; i < axes_.size(); ++i) plans.push_back(planOf(i, sizes[i], ratio(sizes[i], from[i])));
+
+    const std::string_view policy =
+        context_.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+    if (policy == "stretch" || plans.empty()) return plans;
+    ir::Value scale = plans.front().scale;
+    for (const ops::AxisResize& plan : plans)
+      scale = builder_.add(policy == "not_larger" ? ops::kMin : ops::kMax, {scale, plan.scale});
+    for (ops::AxisResize& plan : plans) {
+      plan.scale = scale;
+      plan.to =
+          context_.size(ops::add(builder_, ops::mul(builder_, scale, numberOf(plan.from)), number(0.5)));
+    }
+    return plans;
+  }
+
+  ir::Value ratio(const sym::Expr& to, const sym::Expr& from) const {
+    if (to == from) return number(1);
+    const auto times = sym::floorDiv(to, from).constant();
+    if (times && from * *times == to) return number(static_cast<double>(*times));
+    return ops::div(builder_, numberOf(to), numberOf(from));
+  }
+
+  bool keepsAxis(const ops::AxisResize& plan) const {
+    return plan.to == plan.from && ops::soleElement(plan.scale) == 1 && ops::soleElement(plan.start) == 0 &&
+           ops::soleElement(plan.end) == 1;
+  }
+
+  /// How often each element is repeated, if that is all that happens.
+  std::optional<int64_t> repetitions(const ops::AxisResize& plan) const {
+    const double scale = ops::soleElement(plan.scale).value_or(0);
+    if (request_.mode != "nearest" || scale < 1 || scale > kMaxExactScale || scale != std::floor(scale))
+      return std::nullopt;
+    const std::string_view transform = request_.transform;
+    const bool floors =
+        transform == "asymmetric" && (request_.rounding == "floor" || request_.rounding.empty());
+    const bool centres = (transform == "half_pixel" || transform == "pytorch_half_pixel") &&
+                         request_.rounding.starts_with("round");
+    return floors || centres ? std::optional(static_cast<int64_t>(scale)) : std::nullopt;
+  }
+
+  ir::Value nearest(const ops::AxisResize& plan, const ir::Value& coordinates) const {
+    const auto by = [&](std::string_view rounding) {
+      return ops::nearestPositions(builder_, coordinates, plan.from, rounding);
+    };
+    if (!request_.rounding.empty()) return by(request_.rounding);
+    const ir::Values choices{ops::less(builder_, plan.scale, number(1)), by("ceil"), by("floor")};
+    return builder_.add(ops::kSelect, choices);
+  }
+
+  ops::Resampling resampling(const ops::AxisResize& plan) const {
+    const ops::Filter filter{request_.mode == "cubic", context_.real("cubic_coeff_a", -0.75)};
+    ops::Resampling options{filter, number(1), filter.radius(), context_.flag("exclude_outside")};
+    if (!context_.flag("antialias")) return options;
+    // A scale below the floor leaves no result, and would only make the filter endless.
+    const ir::Value floor = ops::div(builder_, number(0.25), numberOf(plan.from + 1));
+    options.sharpness = ops::minimum(builder_, ops::maximum(builder_, plan.scale, floor), number(1));
+    const ir::Value reach = ops::div(builder_, numberOf(filter.radius()), options.sharpness);
+    options.reach = context_.size(builder_.add(ops::kCeil, {reach}));
+    return options;
+  }
+
+  ir::Value fillOutside(const ir::Value& y, int64_t axis, const ir::Value& coordinates) const {
+    ir::Shape column(shape_.size() - axis, 1);
+    column.front() = coordinates->type.shape[0];
+    const ir::Value along = ops::reshape(builder_, coordinates, column);
+    const ir::Value outside = builder_.add(
+        ops::kOr,
+        {ops::less(builder_, along, number(0)), ops::greater(builder_, along, numberOf(shape_[axis] - 1))});
+    return ops::select(builder_, outside, ops::scalar(y->type.dtype, context_.real("extrapolation_value", 0)),
+                       y);
+  }
+
+  Context& context_;
+  ir::Builder& builder_;
+  Request request_;
+  ir::Shape shape_;
+  ir::Integers axes_;
+  DType working_;
+};
+
+ir::Value upsample(Context& context) {
+  Request request{.mode = context.choice("mode", {"nearest", "linear"})};
+  if (context.hasAttribute("scales")) {
+    const std::vector<double> scales = context.reals("scales");
+    request.scales = ir::makeConstant(Tensor::fromFloats(DType::F32, {std::ssize(scales)}, scales));
+  } else {
+    request.scales = context[1];
+  }
+  return Resizer(context, request).run();
+}
+
+ir::Value resize(Context& context) {
+  if (context.opset < 11) return upsample(context);
+  const auto given = [&](size_t slot) {
+    return context.has(slot) && context[slot]->type.elementCount() != 0 ? context[slot] : nullptr;
+  };
+  const ir::Value sizes = given(3);
+  // Beside sizes, a list of scales whose length is not known can only be the empty one.
+  const bool ignoresScales = sizes && given(2) && !context[2]->type.staticShape();
+  const Request request{
+      given(1),
+      ignoresScales ? nullptr : given(2),
+      sizes,
+      context.choice("mode", {"nearest", "linear", "cubic"}),
+      context.choice("coordinate_transformation_mode",
+                     {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                      "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}),
+      context.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
+  };
+  return Resizer(context, request).run();
+}
+
+}  // namespace
+
+Converters resizeConverters() { return {{"Resize", resize}, {"Upsample", upsample}}; }
+
+}  // namespace kiln::frontend::onnx
