@@ -13,8 +13,9 @@ namespace kiln::codegen {
 namespace {
 
 /// The schedules have already vectorised and unrolled; LLVM's own attempts cost time and undo register tiles.
+/// InstCombine is left out because it turns a clamp of two instructions into five.
 constexpr const char* kPasses =
-    "function(sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),early-cse,"
+    "function(sroa,early-cse,simplifycfg,instsimplify,loop-mssa(licm),early-cse,"
     "simplifycfg)";
 
 void setAttributes(llvm::Module& module, const Target& target) {

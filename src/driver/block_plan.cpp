@@ -18,15 +18,17 @@ class Planner {
     BlockPlan plan{.results = fused.results};
     const std::vector<schedule::Step> steps = assignLayouts(std::move(fused.steps), schedules_.layouts);
     for (const auto& step : formChains(schedules_, steps, fuse_)) {
-      if (const auto* chain = std::get_if<schedule::cpu::Chain>(&step)) {
+      const auto* chain = std::get_if<schedule::cpu::Chain>(&step);
+      if (chain == nullptr || !chain->joinsPrevious) takeLaunches(plan);
+      if (chain != nullptr) {
         scheduleChain(schedules_, *chain);
       } else if (const auto& unfused = std::get<schedule::Unfused>(step); isStructural(*unfused.node->op)) {
         plan.items.emplace_back(planControl(unfused));
       } else {
         scheduleRoutine(schedules_, *unfused.node);
       }
-      takeLaunches(plan);
     }
+    takeLaunches(plan);
     return plan;
   }
 
@@ -66,8 +68,7 @@ class Planner {
 
 }  // namespace
 
-BlockPlan planBlock(const ir::Block& block, schedule::cpu::Plan& schedules, bool fuse,
-                    KernelTable& kernels) {
+BlockPlan planBlock(const ir::Block& block, schedule::cpu::Plan& schedules, bool fuse, KernelTable& kernels) {
   return Planner(schedules, fuse, kernels).plan(block);
 }
 

@@ -252,6 +252,18 @@ void Builder::repeatUntilBreak(std::string name, const sym::Expr& count, const L
   emitLoop(sym::index(std::move(name), count), 0, count, body);
 }
 
+void Builder::interleave(int64_t count, const std::function<void(int64_t)>& body) {
+  std::vector<Block> bodies;
+  size_t longest = 0;
+  for (int64_t i = 0; i < count; ++i)
+    longest = std::max(longest, bodies.emplace_back(collect([&] { body(i); })).size());
+  for (size_t position = 0; position < longest; ++position) {
+    for (Block& block : bodies) {
+      if (position < block.size()) emit(std::move(block[position]));
+    }
+  }
+}
+
 void Builder::breakIf(Value condition) { emit({.kind = Kind::Break, .operands = {condition}}); }
 
 void Builder::branch(Value condition, const Body& then, const Body& otherwise) {

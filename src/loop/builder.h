@@ -74,6 +74,8 @@ class Builder {
               const LoopBody& body);
   /// A loop over [0, count) that stays one even for a single trip, so that breakIf can leave it.
   void repeatUntilBreak(std::string name, const sym::Expr& count, const LoopBody& body);
+  /// Writes `count` independent bodies an instruction of each at a time, so that their latencies overlap.
+  void interleave(int64_t count, const std::function<void(int64_t)>& body);
   void breakIf(Value condition);
   /// An absent condition counts as true.
   void branch(Value condition, const Body& then, const Body& otherwise = {});

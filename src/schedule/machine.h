@@ -18,6 +18,8 @@ struct Machine {
   /// What one core can read from memory while the others do too.
   int memoryBytesPerCycle = 4;
 
+  /// How many long formulas to work on side by side without running out of registers.
+  int chains() const { return vectorRegisters / 8; }
   int lanes(DType dtype) const { return vectorBytes / static_cast<int>(byteSize(dtype)); }
 };
 

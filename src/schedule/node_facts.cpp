@@ -18,7 +18,7 @@ constexpr int kMaxViewOperations = 8;
 
 NodeFacts classify(const ir::Node& node) {
   if (node.op->compute == nullptr || node.is(ops::kConcat)) return {};
-  NodeFacts facts{.role = Role::Elementwise, .compute = withoutUnitAxes(computeOf(node))};
+  NodeFacts facts{.role = Role::Elementwise, .compute = simplified(computeOf(node))};
   int operations = 0;
   bool loads = false;
   visit(facts.compute.body, [&](const ir::Scalar& scalar) {

@@ -53,8 +53,8 @@ Group groupOf(const ir::Value& result, const ir::Compute& compute, const std::st
 /// result = source
 Group copyOf(const ir::Value& result, const ir::Value& source, const std::string& origin);
 
-/// The compute with each axis of extent 1 replaced by 0 in its body.
-ir::Compute withoutUnitAxes(ir::Compute compute);
+/// The compute with 0 for each axis of extent 1, and its value for each constant of one element.
+ir::Compute simplified(ir::Compute compute);
 
 /// The number of points that indices span.
 inline sym::Expr countOf(const sym::Exprs& axes) { return sym::product(sym::extentsOf(axes)); }

@@ -21,25 +21,27 @@ bool applies(const Scalar& node, Arithmetic op) { return is(node, Kind::Apply, o
 
 /// Exporters add select(isnan(p), 0, p) for rows that are wholly hidden.
 Scalar withoutNanGuard(const Scalar& body) {
-  const bool guards = applies(body, Arithmetic::Select) && body->operands[1]->kind == Kind::Constant && body->operands[1]->real == 0;
+  const bool guards = applies(body, Arithmetic::Select) && body->operands[1]->kind == Kind::Constant &&
+                      body->operands[1]->real == 0;
   return guards ? body->operands[2] : body;
 }
 
 /// For exp(x - max x) / sum of the same, where x is a load of `scores`: that load and the axis of the row.
 std::optional<std::pair<Scalar, sym::Expr>> matchSoftmax(const Scalar& body, const ir::Value& scores) {
-  const std::vector<Scalar> loads = loadsOf(body, scores);
   const Scalar quotient = withoutNanGuard(body);
-  if (loads.size() != 1 || !applies(quotient, Arithmetic::Div)) return std::nullopt;
+  if (!applies(quotient, Arithmetic::Div)) return std::nullopt;
   const Scalar& power = quotient->operands[0];
   const Scalar& sum = quotient->operands[1];
   if (!applies(power, Arithmetic::Exp) || !applies(power->operands[0], Arithmetic::Sub) ||
-      !is(sum, Kind::Reduce, Arithmetic::Add) || sum->operands[0].get() != power.get() || sum->indices.size() != 1) {
+      !is(sum, Kind::Reduce, Arithmetic::Add) || sum->operands[0].get() != power.get() ||
+      sum->indices.size() != 1) {
     return std::nullopt;
   }
   const Scalar& score = power->operands[0]->operands[0];
   const Scalar& largest = power->operands[0]->operands[1];
-  const bool matches = score.get() == loads[0].get() && is(largest, Kind::Reduce, Arithmetic::Max) &&
-                       largest->operands[0].get() == score.get() && largest->indices == sum->indices;
+  const bool matches = score->tensor == scores && is(largest, Kind::Reduce, Arithmetic::Max) &&
+                       largest->operands[0]->tensor == scores &&
+                       largest->operands[0]->indices == score->indices && largest->indices == sum->indices;
   return matches ? std::optional(std::pair(score, sum->indices[0])) : std::nullopt;
 }
 
@@ -56,7 +58,8 @@ std::optional<int64_t> leadOf(const Scalar& body, const sym::Expr& query, const 
   }
   const auto strides = std::span(tensor.strides()).last(2);
   const auto isHidden = [&](int64_t q, int64_t k) {
-    return readFloat(tensor.dtype(), tensor.data() + (q * strides[0] + k * strides[1]) * byteSize(tensor.dtype())) <= kHidden;
+    return readFloat(tensor.dtype(),
+                     tensor.data() + (q * strides[0] + k * strides[1]) * byteSize(tensor.dtype())) <= kHidden;
   };
   int64_t lead = 0;
   for (int64_t q = 0; q < sym::extentOf(query).offset(); ++q) {
@@ -79,17 +82,21 @@ std::optional<CausalAttention> matchCausalAttention(const Chain& chain, const Ma
   const auto scoring = schemeOf(scores.group, machine).contraction;
   const auto mixing = schemeOf(mixed.group, machine).contraction;
   const auto softmax = matchSoftmax(weights.group.body, scores.group.result);
-  const auto isPlain = [](const Stage& stage) { return stage.handover.step == 1 && stage.handover.first == 0 && stage.handover.last == 0; };
-  if (!scoring || !mixing || !softmax || mixing->depth.size() != 1 || !isPlain(scores) || !isPlain(weights)) return std::nullopt;
+  const auto isPlain = [](const Stage& stage) {
+    return stage.handover.step == 1 && stage.handover.first == 0 && stage.handover.last == 0;
+  };
+  if (!scoring || !mixing || !softmax || mixing->depth.size() != 1 || !isPlain(scores) || !isPlain(weights))
+    return std::nullopt;
 
   // The keys are the last dimension of both tensors in between, for their writers and their readers.
   const CausalAttention attention{first, {scoring->column, softmax->second, mixing->depth[0]}};
   const auto& [scored, weighted, summed] = attention.keyAxes;
-  const bool linesUp = scores.group.position.back() == scored && softmax->first->indices.back() == weighted &&
-                       weights.group.position.back() == weighted && mixing->left.load->indices.back() == summed &&
-                       mixing->left.load->tensor == weights.group.result &&
-                       loadsOf(mixed.group.body, weights.group.result).size() == 1 &&
-                       sym::extentOf(scored) == sym::extentOf(weighted) && sym::extentOf(scored) == sym::extentOf(summed);
+  const bool linesUp =
+      scores.group.position.back() == scored && softmax->first->indices.back() == weighted &&
+      weights.group.position.back() == weighted && mixing->left.load->indices.back() == summed &&
+      mixing->left.load->tensor == weights.group.result &&
+      loadsOf(mixed.group.body, weights.group.result).size() == 1 &&
+      sym::extentOf(scored) == sym::extentOf(weighted) && sym::extentOf(scored) == sym::extentOf(summed);
   const auto lead = linesUp ? leadOf(scores.group.body, *scores.cut.band, scored) : std::nullopt;
   if (!lead || 2 * *lead > sym::extentOf(scored).offset()) return std::nullopt;
   return CausalAttention{first, attention.keyAxes, *lead};

@@ -4,9 +4,10 @@
 
 #include "schedule/cpu/kernel_writer.h"
 
-// Depth-first fusion. Where each of some groups feeds only the next, a task takes one band of rows through all
-// of them, and what passes between them stays in that thread's cache. This one mechanism makes single kernels
-// of attention, of expand, depthwise and project blocks, of MLP blocks, and of a convolution and its pooling.
+// Depth-first fusion. Where each of some groups feeds only the next, a task takes one band of rows through
+// all of them, and what passes between them stays in that thread's cache. This one mechanism makes single
+// kernels of attention, of expand, depthwise and project blocks, of MLP blocks, and of a convolution and its
+// pooling.
 
 namespace kiln::schedule::cpu {
 
@@ -40,10 +41,13 @@ struct Chain {
   std::vector<Stage> stages;
   /// Of the last stage, in one task.
   int64_t bandRows = 1;
+  /// It shares the launch of the chain before it. See siblings.h.
+  bool joinsPrevious = false;
 };
 
 /// Puts every group in a chain, with others where that saves trips to memory.
-std::vector<std::variant<Chain, Unfused>> formChains(Plan& plan, const std::vector<Step>& steps, bool enabled);
+std::vector<std::variant<Chain, Unfused>> formChains(Plan& plan, const std::vector<Step>& steps,
+                                                     bool enabled);
 
 void scheduleChain(Plan& plan, const Chain& chain);
 

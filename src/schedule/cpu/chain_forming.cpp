@@ -4,8 +4,8 @@
 #include "schedule/cpu/causal.h"
 #include "schedule/cpu/chain.h"
 #include "schedule/cpu/cut.h"
-#include "schedule/cpu/knob.h"
 #include "schedule/cpu/schedules.h"
+#include "schedule/cpu/siblings.h"
 #include "schedule/cpu/staging.h"
 #include "schedule/cpu/winograd.h"
 #include "schedule/estimate.h"
@@ -14,6 +14,7 @@ namespace kiln::schedule::cpu {
 namespace {
 
 constexpr size_t kMaxStages = 5;
+constexpr size_t kMaxSiblings = 4;
 constexpr int64_t kWantedTasks = 8;
 /// What it costs to write an element out past the level 2 cache and read it back.
 constexpr double kRoundTripCycles = 0.6;
@@ -32,7 +33,9 @@ int64_t leastCountOf(const sym::Exprs& axes) {
 /// The bytes of a stage's result for one row of its band.
 int64_t rowBytes(const Stage& stage) {
   sym::Exprs whole = stage.group.axes;
-  std::erase_if(whole, [&](const sym::Expr& axis) { return axis == stage.cut.band || std::ranges::count(stage.cut.fixed, axis) > 0; });
+  std::erase_if(whole, [&](const sym::Expr& axis) {
+    return axis == stage.cut.band || std::ranges::count(stage.cut.fixed, axis) > 0;
+  });
   return typical(countOf(whole)) * byteSize(stage.group.result->type.dtype);
 }
 
@@ -74,16 +77,32 @@ class ChainFormer {
       result.emplace_back(std::move(chain));
     }
     std::ranges::reverse(result);
+    if (enabled) markSiblings(result);
     return result;
   }
 
  private:
+  void markSiblings(std::vector<std::variant<Chain, Unfused>>& steps) const {
+    const Group* previous = nullptr;
+    size_t members = 1;
+    for (auto& step : steps) {
+      auto* chain = std::get_if<Chain>(&step);
+      const Group* group = chain != nullptr && chain->stages.size() == 1 ? &chain->stages[0].group : nullptr;
+      const bool joins = group != nullptr && previous != nullptr && members < kMaxSiblings &&
+                         areSiblings(plan_, *previous, *group);
+      if (joins) chain->joinsPrevious = true;
+      members = joins ? members + 1 : 1;
+      previous = group;
+    }
+  }
+
   void touch(const ir::Value& value) { users_[plan_.layouts[value].storage].emplace(steps_.size(), value); }
 
   /// The group that makes a tensor, if nothing but it and one reader touches that tensor's memory.
   const Group* privateProducer(const ir::Value& value) const {
     const ir::Value storage = plan_.layouts[value].storage;
-    if (!producers_.contains(value) || !plan_.layouts.isTemporary(storage) || users_.at(storage).size() != 2) return nullptr;
+    if (!producers_.contains(value) || !plan_.layouts.isTemporary(storage) || users_.at(storage).size() != 2)
+      return nullptr;
     return &std::get<Group>(steps_[producers_.at(value)]);
   }
 
@@ -93,7 +112,8 @@ class ChainFormer {
     if (scheme.window) return {scheme.window->data.load->tensor};
     if (scheme.contraction) {
       const Contraction& c = *scheme.contraction;
-      if (!c.left.guards.empty() || c.depth.size() != 1 || c.left.load->tensor == c.right.load->tensor) return {};
+      if (!c.left.guards.empty() || c.depth.size() != 1 || c.left.load->tensor == c.right.load->tensor)
+        return {};
       return {c.left.load->tensor};
     }
     ir::Values feeds;
@@ -117,8 +137,12 @@ class ChainFormer {
       const Group* producer = privateProducer(feed);
       auto stage = producer != nullptr ? cutBefore(plan_, *producer, next) : std::nullopt;
       if (!stage) continue;
-      const bool isLarge = rowBytes(*stage) * heightOf(*stage) * leastCountOf(stage->cut.fixed) > knob("K_CH", plan_.machine.level2Bytes);
-      if (inAttention ? !producer->anchorOrder || (!atScores && mixesActivations(*producer)) : isLarge) return stage;
+      // A scaling or a normalisation is nearly all memory traffic, so it is worth taking in sooner.
+      const int64_t threshold = plan_.machine.level2Bytes / (producer->anchorOrder ? 1 : 8);
+      const bool isLarge = rowBytes(*stage) * heightOf(*stage) * leastCountOf(stage->cut.fixed) > threshold;
+      if (inAttention ? !producer->anchorOrder || (!atScores && mixesActivations(*producer))
+                      : isLarge && !mixesActivations(*producer))
+        return stage;
     }
     return std::nullopt;
   }
@@ -161,19 +185,27 @@ class ChainFormer {
         advance *= stage.handover.step;
         // A row operation works in place.
         if (group.anchorOrder || i == 0) bytes += rows * rowBytes(stage);
-        const double elementCycles = static_cast<double>(typical(sym::floorDiv(flopsOf(group), group.result->type.elementCount()))) / (4.0 * machine.lanes(DType::F32));
+        const double elementCycles =
+            static_cast<double>(typical(sym::floorDiv(flopsOf(group), group.result->type.elementCount()))) /
+            (4.0 * machine.lanes(DType::F32));
         const double repeated = wholeHeight ? 0 : static_cast<double>(rows - advance);
-        cyclesSaved += static_cast<double>(rowBytes(stage)) * (static_cast<double>(advance) * kRoundTripCycles - repeated * elementCycles);
+        cyclesSaved += static_cast<double>(rowBytes(stage)) *
+                       (static_cast<double>(advance) * kRoundTripCycles - repeated * elementCycles);
       }
       if (!contraction) continue;
-      const int64_t width = rowBytes(stage) / byteSize(group.result->type.dtype) / typical(sym::extentOf(contraction->column));
-      const int64_t fewest = kMinContractionRows * (method == Method::Direct ? 1 : kWinogradRows * kWinogradRows);
+      const int64_t width =
+          rowBytes(stage) / byteSize(group.result->type.dtype) / typical(sym::extentOf(contraction->column));
+      const int64_t fewest =
+          kMinContractionRows * (method == Method::Direct ? 1 : kWinogradRows * kWinogradRows);
       if (rows * width < fewest && !(wholeHeight && mixesActivations(group))) return false;
-      if (method == Method::WinogradInTwoLaunches || (method == Method::WinogradInBlocks && rows % kWinogradRows != 0)) return false;
+      if (method == Method::WinogradInTwoLaunches ||
+          (method == Method::WinogradInBlocks && rows % kWinogradRows != 0))
+        return false;
       const ir::Value& right = contraction->right.load->tensor;
       if (method == Method::Direct && right->constant) weightBytes += right->constant->byteCount();
     }
-    return cyclesSaved > 0 && bytes <= machine.level2Bytes * knob("K_CB", 5) / 8 && weightBytes <= machine.level2Bytes * 5 / 8;
+    return cyclesSaved > 0 && bytes <= machine.level2Bytes * 5 / 8 &&
+           weightBytes <= machine.level2Bytes * 5 / 8;
   }
 
   /// The tallest band that pays and leaves enough tasks, and if possible divides the height.
@@ -184,9 +216,12 @@ class ChainFormer {
     const int64_t images = leastCountOf(last.cut.fixed);
     const bool isAttention = mixesActivations(last.group);
     int64_t bands = isFixed ? divideUp(kWantedTasks, images) : 1;
-    if (matchCausalAttention(chain, plan_.machine)) bands = std::max(bands, std::clamp<int64_t>(height / 64, 1, 8));
+    if (matchCausalAttention(chain, plan_.machine))
+      bands = std::max(bands, std::clamp<int64_t>(height / 64, 1, 8));
     // With a symbolic height the rows are of unknown length too, so stay on the small side.
-    const int64_t tallest = isFixed ? std::min(divideUp(height, bands), kMaxBandRows) : isAttention ? 4 * kMinContractionRows : 8;
+    const int64_t tallest = isFixed       ? std::min(divideUp(height, bands), kMaxBandRows)
+                            : isAttention ? 4 * kMinContractionRows
+                                          : 8;
     for (int64_t rows = tallest; rows > 0; --rows) {
       if (!pays(chain, rows)) continue;
       chain.bandRows = rows;
@@ -209,7 +244,8 @@ class ChainFormer {
 
 }  // namespace
 
-std::vector<std::variant<Chain, Unfused>> formChains(Plan& plan, const std::vector<Step>& steps, bool enabled) {
+std::vector<std::variant<Chain, Unfused>> formChains(Plan& plan, const std::vector<Step>& steps,
+                                                     bool enabled) {
   return ChainFormer(plan, steps).run(enabled);
 }
 

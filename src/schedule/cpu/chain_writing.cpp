@@ -4,6 +4,7 @@
 #include "schedule/cpu/chain.h"
 #include "schedule/cpu/cut.h"
 #include "schedule/cpu/schedules.h"
+#include "schedule/cpu/siblings.h"
 
 namespace kiln::schedule::cpu {
 namespace {
@@ -30,7 +31,9 @@ void replaceAxis(Group& group, const sym::Expr& axis, const sym::Expr& replaceme
 /// Whether the stage can overwrite what it reads: each element only after its last use.
 bool worksInPlace(const Stage& stage, const Stage& before) {
   const Group& group = stage.group;
-  const auto readsOwnPlace = [&](const ir::Scalar& read) { return read->indices == load(group.result, group.position)->indices; };
+  const auto readsOwnPlace = [&](const ir::Scalar& read) {
+    return read->indices == load(group.result, group.position)->indices;
+  };
   return !group.anchorOrder && group.result->type == before.group.result->type &&
          std::ranges::all_of(loadsOf(group.body, before.group.result), readsOwnPlace);
 }
@@ -43,7 +46,8 @@ class ChainWriter {
     startTask();
     for (size_t i = bands_.size() - 1; i-- > 0;) bands_[i] = bandBefore(chain_.stages[i], i + 1);
     std::vector<Group> slices;
-    for (size_t i = 0; i < bands_.size(); ++i) slices.push_back(slice(i, i == 0 ? nullptr : slices.back().result));
+    for (size_t i = 0; i < bands_.size(); ++i)
+      slices.push_back(slice(i, i == 0 ? nullptr : slices.back().result));
     const auto causal = matchCausalAttention(chain_, w_.machine());
     if (causal) skipHiddenKeys(*causal, slices);
 
@@ -60,7 +64,9 @@ class ChainWriter {
   }
 
  private:
-  static sym::Expr heightOf(const Stage& stage) { return stage.cut.band ? sym::extentOf(*stage.cut.band) : 1; }
+  static sym::Expr heightOf(const Stage& stage) {
+    return stage.cut.band ? sym::extentOf(*stage.cut.band) : 1;
+  }
 
   void startTask() {
     const Stage& last = chain_.stages.back();
@@ -69,9 +75,12 @@ class ChainWriter {
     sym::Exprs extents = sym::extentsOf(last.cut.fixed);
     extents.push_back(sym::ceilDiv(height, rows));
     const sym::Exprs place = sym::unflatten(w_.startTasks(sym::product(extents)), extents);
-    for (size_t i = 0; i < last.cut.fixed.size(); ++i) fixed_.push_back(w_.let("fixed", place[i], extents[i]));
+    for (size_t i = 0; i < last.cut.fixed.size(); ++i)
+      fixed_.push_back(w_.let("fixed", place[i], extents[i]));
     const sym::Expr start = w_.let("band", place.back(), extents.back()) * rows;
-    bands_.back() = {start, sym::mod(height, rows) == 0 ? rows : w_.let("rows", sym::min(rows, height - start), rows + 1), rows};
+    bands_.back() = {
+        start, sym::mod(height, rows) == 0 ? rows : w_.let("rows", sym::min(rows, height - start), rows + 1),
+        rows};
   }
 
   Band bandBefore(const Stage& stage, size_t next) {
@@ -88,7 +97,8 @@ class ChainWriter {
       return {w_.let("start", sym::max(sym::min(first, height - kept), 0), height - kept + 1), kept, kept};
     }
     const sym::Expr start = w_.let("start", sym::max(sym::min(first, height), 0), height + 1);
-    return {start, w_.let("rows", sym::max(sym::min(first + rows, height) - start, 0), capacity + 1), capacity};
+    return {start, w_.let("rows", sym::max(sym::min(first + rows, height) - start, 0), capacity + 1),
+            capacity};
   }
 
   /// Indices into a stage's whole result, as indices into the task's part of it.
@@ -121,7 +131,9 @@ class ChainWriter {
     Group group = stage.group;
     if (i > 0) {
       group.body = transform(group.body, [&](const ir::Scalar& node) {
-        return node->tensor == chain_.stages[i - 1].group.result ? load(partBefore, inPart(i - 1, node->indices)) : node;
+        return node->tensor == chain_.stages[i - 1].group.result
+                   ? load(partBefore, inPart(i - 1, node->indices))
+                   : node;
       });
     }
     if (i + 1 < bands_.size()) {
@@ -163,6 +175,7 @@ class ChainWriter {
 void scheduleChain(Plan& plan, const Chain& chain) {
   if (chain.stages.size() == 1) {
     scheduleGroup(plan, chain.stages.front().group);
+    if (chain.joinsPrevious) mergeLastLaunches(plan);
   } else {
     ChainWriter(plan, chain).write();
   }

@@ -2,7 +2,6 @@
 
 #include "schedule/cpu/depth.h"
 #include "schedule/cpu/emitter.h"
-#include "schedule/cpu/knob.h"
 #include "schedule/cpu/packing.h"
 #include "schedule/cpu/schedules.h"
 #include "schedule/cpu/tile.h"
@@ -23,8 +22,6 @@ constexpr int64_t kMinTaskWork = 1 << 16;
 constexpr int kMaxUnrolledEpilogue = 16;
 constexpr size_t kTunedShapes = 3;
 
-
-
 bool isCheap(const ir::Scalar& body, const ir::Scalar& reduction) {
   int cost = 0;
   visit(body, [&](const ir::Scalar& node) {
@@ -42,7 +39,9 @@ struct Blocking {
   int64_t pieceBytes = 0;
   int64_t blockRows = 0;
 
-  std::string toString() const { return fmt::format("tile {}x{} piece {} block {}", shape.rows, shape.width(), pieceBytes, blockRows); }
+  std::string toString() const {
+    return fmt::format("tile {}x{} piece {} block {}", shape.rows, shape.width(), pieceBytes, blockRows);
+  }
 };
 
 class TiledContraction {
@@ -65,11 +64,12 @@ class TiledContraction {
     sym::Exprs order = depth_.taps;
     order.insert(order.end(), depth_.run.axes.begin(), depth_.run.axes.end());
     if (auto weights = packRight(c_, order, shape_)) {
-      prefetches_ = weights->byteCount() > w_.machine().level1Bytes && knob("K_PF", 1);
+      prefetches_ = weights->byteCount() > w_.machine().level1Bytes;
       weights_ = w_.addWeights(std::move(*weights));
     } else {
       // A transposing copy writes whole squares.
-      packed_ = w_.reserveScratch(dtype_, (depth_.stepsPerPiece * depth_.stretch + shape_.lanes) * shape_.width());
+      packed_ =
+          w_.reserveScratch(dtype_, (depth_.stepsPerPiece * depth_.stretch + shape_.lanes) * shape_.width());
     }
     if (!c_.left.guards.empty()) zeros_ = addZeros(w_, dtype_, depth_.stretch * depth_.stride.offset() + 1);
     partial_ = w_.reserveScratch(dtype_, tiling_.rowCapacity() * shape_.width());
@@ -89,7 +89,9 @@ class TiledContraction {
   }
 
  private:
-  std::string sizes() const { return sym::toString(sym::Exprs{countOf(c_.batch), rows_, columns_, depth_.total()}); }
+  std::string sizes() const {
+    return sym::toString(sym::Exprs{countOf(c_.batch), rows_, columns_, depth_.total()});
+  }
 
   bool rowsAreEven() {
     const sym::Expr row = sym::index("row", rows_);
@@ -103,7 +105,8 @@ class TiledContraction {
     const int64_t bytes = byteSize(dtype_);
     const int64_t weightBytes = typical(depth_.total()) * typical(columns_) * bytes;
     const int64_t rowBytes = (typical(depth_.run.extent) + typical(columns_)) * bytes;
-    const bool weightsStayCached = c_.right.load->tensor->constant && weightBytes <= w_.machine().level2Bytes / 2;
+    const bool weightsStayCached =
+        c_.right.load->tensor->constant && weightBytes <= w_.machine().level2Bytes / 2;
     if (!weightsStayCached || typical(rows_) * rowBytes <= weightBytes) return kStreamingBlockRows;
     return std::clamp<int64_t>(w_.machine().level2Bytes / 16 / rowBytes, 4 * shape.rows, kStreamingBlockRows);
   }
@@ -111,7 +114,8 @@ class TiledContraction {
   int64_t minBlocks() const {
     if (w_.hasTasks()) return 1;
     const int64_t others = typical(countOf(c_.batch) * panels_);
-    const int64_t affordable = typical(rows_) / divideUp(kMinTaskWork, typical(depth_.total()) * shape_.width());
+    const int64_t affordable =
+        typical(rows_) / divideUp(kMinTaskWork, typical(depth_.total()) * shape_.width());
     return std::min(divideUp(kWantedTasks, others), affordable);
   }
 
@@ -121,22 +125,29 @@ class TiledContraction {
     const auto& shared = w_.plan().sharedPanels;
     const std::optional<Tensor>& constant = c_.right.load->tensor->constant;
     if (constant && shared.contains(constant->data())) {
-      const auto differs = [&](TileShape shape) { return shape.width() != shared.at(constant->data()).panelWidth; };
+      const auto differs = [&](TileShape shape) {
+        return shape.width() != shared.at(constant->data()).panelWidth;
+      };
       if (!std::ranges::all_of(shapes, differs)) std::erase_if(shapes, differs);
     }
     std::vector<Blocking> candidates;
     for (const TileShape shape : std::span(shapes).first(std::min(shapes.size(), kTunedShapes))) {
-      candidates.push_back({shape, knob("K_PIECE", machine.level2Bytes / 8), blockRows(shape)});
+      candidates.push_back({shape, machine.level2Bytes / 8, blockRows(shape)});
     }
     const Blocking best = candidates.front();
     if (typical(depth_.total()) * best.shape.width() * byteSize(dtype_) > machine.level1Bytes / 2) {
       candidates.push_back({best.shape, machine.level1Bytes / 2, best.blockRows});
       candidates.push_back({best.shape, 2 * best.pieceBytes, best.blockRows});
     }
-    if (typical(rows_) > best.blockRows / 2) candidates.push_back({best.shape, best.pieceBytes, best.blockRows / 2});
-    if (typical(rows_) > best.blockRows) candidates.push_back({best.shape, best.pieceBytes, 4 * best.blockRows});
+    if (typical(rows_) > best.blockRows / 2)
+      candidates.push_back({best.shape, best.pieceBytes, best.blockRows / 2});
+    if (typical(rows_) > best.blockRows)
+      candidates.push_back({best.shape, best.pieceBytes, 4 * best.blockRows});
 
-    Decision decision{fmt::format("contraction {} {} taps {}", shortName(dtype_), sizes(), countOf(depth_.taps)), {}, group_.origins};
+    Decision decision{
+        fmt::format("contraction {} {} taps {}", shortName(dtype_), sizes(), countOf(depth_.taps)),
+        {},
+        group_.origins};
     for (const Blocking& candidate : candidates) decision.candidates.push_back(candidate.toString());
     return candidates[w_.plan().choices.pick(std::move(decision))];
   }
@@ -174,7 +185,7 @@ class TiledContraction {
   /// Calls `body` for those vectors of the panel that have a column in them.
   void forEachVector(const Emitter& point, TileShape shape,
                      const std::function<void(int64_t, Emitter)>& body) {
-    for (int64_t v = 0; v < shape.vectors; ++v) {
+    w_.interleave(shape.vectors, [&](int64_t v) {
       const sym::Expr start = panel_ * shape_.width() + v * shape.lanes;
       w_.branch(v == 0 ? Value() : w_.allNonNegative({columns_ - start - 1}), [&] {
         const Emitter vector =
@@ -183,14 +194,16 @@ class TiledContraction {
         for (auto& [axis, parts] : grouped) parts = vector.resolve(parts);
         body(v, vector.at(grouped));
       });
-    }
+    });
   }
 
-  /// Whether the right factor is contiguous along the depth and not along the columns, as attention's keys are.
+  /// Whether the right factor is contiguous along the depth and not along the columns, as attention's keys
+  /// are.
   bool rightIsTransposed() {
     const ir::Scalar& load = c_.right.load;
     const sym::Expr k = sym::index("k", depth_.run.extent);
-    const sym::Expr offset = Emitter(w_).at(depth_.run.axes, k).resolve(w_.layouts()[load->tensor].offsetOf(load->indices));
+    const sym::Expr offset =
+        Emitter(w_).at(depth_.run.axes, k).resolve(w_.layouts()[load->tensor].offsetOf(load->indices));
     return sym::strideOf(offset, k) == sym::Expr(1) && sym::strideOf(offset, c_.column) != sym::Expr(1);
   }
 
@@ -200,8 +213,10 @@ class TiledContraction {
     const sym::Expr length = depth_.lengthOf(step);
     w_.repeat("vector", shape.vectors, [&](const sym::Expr& v) {
       w_.repeat("square", sym::ceilDiv(length, lanes), [&](const sym::Expr& square) {
-        const Emitter stretch = inBatch().at(depth_.taps, depth_.tapOf(step))
-            .along(depth_.run.axes, depth_.startOf(step) + square * lanes, lanes, w_.firstLanes(lanes, length - square * lanes));
+        const Emitter stretch = inBatch()
+                                    .at(depth_.taps, depth_.tapOf(step))
+                                    .along(depth_.run.axes, depth_.startOf(step) + square * lanes, lanes,
+                                           w_.firstLanes(lanes, length - square * lanes));
         std::vector<Value> columns;
         for (int i = 0; i < lanes; ++i) {
           const sym::Expr column = sym::min(panel_ * shape_.width() + v * lanes + i, columns_ - 1);
@@ -209,13 +224,15 @@ class TiledContraction {
         }
         const std::vector<Value> rows = transposeVectors(w_, std::move(columns));
         for (int i = 0; i < lanes; ++i) {
-          w_.store(packed_, (positionInPiece(step) + square * lanes + i) * shape.width() + v * lanes, rows[i]);
+          w_.store(packed_, (positionInPiece(step) + square * lanes + i) * shape.width() + v * lanes,
+                   rows[i]);
         }
       });
     });
   }
 
-  void packPiece(TileShape shape) { forEachStep(piece_, [&](const sym::Expr& step) {
+  void packPiece(TileShape shape) {
+    forEachStep(piece_, [&](const sym::Expr& step) {
       if (rightIsTransposed()) {
         packTransposed(step, shape);
         return;
@@ -255,6 +272,7 @@ class TiledContraction {
         w_.offset(partial_, inPieces ? (place.start - tiling_.firstRow(block_)) * shape.width() : 0);
     Tile tile(w_, dtype_, shape);
     if (inPieces) w_.branch(w_.allNonNegative({piece_ - 1}), [&] { tile.load(partial); });
+
     accumulate(tile, place, shape, weights);
 
     const Value isLast = w_.allNonNegative({piece_ + 1 - depth_.pieces()});
@@ -336,7 +354,7 @@ class TiledContraction {
   KernelWriter::Address left_;
   Depth depth_;
   Blocking blocking_;
- TileShape shape_;
+  TileShape shape_;
   sym::Expr panels_;
   RowTiling tiling_;
 

@@ -146,7 +146,7 @@ Value Emitter::reduceVectors(const ir::Scalar& node, const MergedAxis& axis, int
       terms.push_back(writer_->apply(node->op, {terms[i], terms[i + 1]}));
     return terms.back();
   });
-  forEachVector(*writer_, extent, lanes, rounds * kChains, sym::floorDiv(extent, lanes), {},
+  forEachVector(*writer_, {extent, lanes, rounds * kChains}, 1,
                 [&](const sym::Expr& start, Value mask) { sum.add(termAt(start, mask), mask); });
   return sum.total();
 }

@@ -20,7 +20,8 @@ constexpr int kMaxShuffledVectors = 4;
 ir::Scalar withoutDivision(const ir::Scalar& node) {
   if (node->kind != Kind::Apply || node->op != Arithmetic::Div || node.dtype() != DType::F32) return node;
   const ir::Scalar& divisor = node->operands[1];
-  const bool ordinary = divisor->kind == Kind::Constant && std::abs(divisor->real) > 1e-30 && std::abs(divisor->real) < 1e30;
+  const bool ordinary =
+      divisor->kind == Kind::Constant && std::abs(divisor->real) > 1e-30 && std::abs(divisor->real) < 1e30;
   return ordinary ? node->operands[0] * (1 / divisor->real) : node;
 }
 
@@ -67,7 +68,7 @@ Emitter Emitter::along(const sym::Exprs& axes, const sym::Expr& start, int lanes
   vector.lanes_ = lanes;
   vector.lane_ = lanes == 1 ? 0 : sym::index("lane", lanes);
   vector.mask_ = mask;
- vector.firstLaneIsActive_ = true;
+  vector.firstLaneIsActive_ = true;
   return vector.at(axes, start + vector.lane_);
 }
 
@@ -149,7 +150,8 @@ Value Emitter::loadAndShuffle(const ir::Value& tensor, const Elements& elements)
   }
   const auto [lowest, highest] = std::ranges::minmax(pattern);
   if (highest - lowest >= int64_t{kMaxShuffledVectors} * lanes_) return {};
-  const int span = std::max(static_cast<int>(std::bit_ceil(static_cast<uint64_t>(highest - lowest + 1))), lanes_);
+  const int span =
+      std::max(static_cast<int>(std::bit_ceil(static_cast<uint64_t>(highest - lowest + 1))), lanes_);
   const Layouts& layouts = writer_->layouts();
   const bool mayOverrun = layouts.isTemporary(layouts[tensor].storage) &&
                           span * byteSize(tensor->type.dtype) <= Layouts::kSlackBytes;
@@ -188,7 +190,7 @@ Value Emitter::emitUnderMask(const ir::Scalar& node, Value mask) {
   KernelWriter& w = *writer_;
   Emitter masked = *this;
   masked.mask_ = w.both(mask_, mask);
- masked.firstLaneIsActive_ = false;
+  masked.firstLaneIsActive_ = false;
   // A load that is the same in all lanes has no mask, and is valid only if some lane wants it.
   const Value result = w.variable(w.constant({node.dtype(), lanes_}, 0));
   w.branch(w.any(masked.mask_), [&] { w.write(result, masked.emit(node)); });
@@ -259,7 +261,8 @@ Value Emitter::emitApply(const ir::Scalar& node) {
   // These are approximations, and flat enough that one more rounding of their argument does not show.
   const bool isSigmoid = node->op == Arithmetic::Erf || node->op == Arithmetic::Tanh;
   std::vector<Value> operands;
-  for (const ir::Scalar& operand : node->operands) operands.push_back(emit(isSigmoid ? withoutDivision(operand) : operand));
+  for (const ir::Scalar& operand : node->operands)
+    operands.push_back(emit(isSigmoid ? withoutDivision(operand) : operand));
   return writer_->apply(node->op, std::move(operands));
 }
 
@@ -270,15 +273,25 @@ Value Emitter::emit(const ir::Scalar& node) {
   return value;
 }
 
-void forEachVector(KernelWriter& writer, const sym::Expr& extent, int lanes, const sym::Expr& first,
-                   const sym::Expr& last, Value withRest,
+void forEachVector(KernelWriter& writer, const VectorRange& range, int chains,
                    const std::function<void(const sym::Expr&, Value)>& body) {
-  const sym::Expr whole = sym::floorDiv(extent, lanes);
-  const sym::Expr rest = sym::mod(extent, lanes);
-  if (whole != 0)
-    writer.repeat("vector", first, last, whole, [&](const sym::Expr& vector) { body(vector * lanes, {}); });
+  const int lanes = range.lanes;
+  const sym::Expr whole = sym::floorDiv(range.extent, lanes);
+  const sym::Expr rest = sym::mod(range.extent, lanes);
+  const sym::Expr rounds = sym::floorDiv(whole, chains);
+  const sym::Expr lastRound = sym::floorDiv(range.last, chains);
+  if (rounds != 0) {
+    writer.repeat(
+        "vector", sym::floorDiv(range.first, chains), lastRound, rounds, [&](const sym::Expr& round) {
+          writer.interleave(chains, [&](int64_t chain) { body((round * chains + chain) * lanes, {}); });
+        });
+  }
+  if (sym::mod(whole, chains) != 0) {
+    writer.repeat("vector", lastRound * chains, range.last, whole,
+                  [&](const sym::Expr& vector) { body(vector * lanes, {}); });
+  }
   if (rest == 0) return;
-  writer.branch(writer.both(withRest, writer.allNonNegative({rest - 1})),
+  writer.branch(writer.both(range.withRest, writer.allNonNegative({rest - 1})),
                 [&] { body(whole * lanes, writer.firstLanes(lanes, rest)); });
 }
 

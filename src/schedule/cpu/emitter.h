@@ -79,10 +79,18 @@ class Emitter {
   std::map<sym::Expr, loop::Value> laneIndices_;
 };
 
-/// Calls `body(start, mask)` for the whole vectors [first, last) of an extent, and for the partial one that
-/// follows them if `withRest` is true or absent.
-void forEachVector(KernelWriter& writer, const sym::Expr& extent, int lanes, const sym::Expr& first,
-                   const sym::Expr& last, loop::Value withRest,
+/// The whole vectors [first, last) of an extent, and the partial one after them if `withRest` is true or
+/// absent.
+struct VectorRange {
+  sym::Expr extent;
+  int lanes = 1;
+  sym::Expr first = 0;
+  sym::Expr last = sym::floorDiv(extent, lanes);
+  loop::Value withRest;
+};
+
+/// Calls `body(start, mask)` for each, `chains` of them side by side. `first` is a multiple of `chains`.
+void forEachVector(KernelWriter& writer, const VectorRange& range, int chains,
                    const std::function<void(const sym::Expr&, loop::Value)>& body);
 
 }  // namespace kiln::schedule::cpu

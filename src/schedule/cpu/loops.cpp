@@ -55,14 +55,15 @@ Emitter enter(const Emitter& outer, std::span<const MergedAxis> loops, const sym
 
 class LoopNest {
  public:
-  LoopNest(KernelWriter& writer, const Group& group) : w_(writer), group_(group), lanes_(lanesFor(group.body, group.result->type.dtype, writer.machine())) {
+  LoopNest(KernelWriter& writer, const Group& group)
+      : w_(writer), group_(group), lanes_(lanesFor(group.body, group.result->type.dtype, writer.machine())) {
     const sym::Expr stored = writer.layouts()[group.result].offsetOf(group.position);
     sym::Exprs axes = group.axes;
     std::ranges::stable_sort(axes, std::greater(), [&](const sym::Expr& axis) {
       return sym::extentOf(axis) == 1 ? INT64_MAX : typical(sym::strideOf(stored, axis).value_or(1));
     });
     group_.body = readFromPanels(writer.plan(), group.body);
- if (!axes.empty()) group_.body = alignConstants(group_.body, axes.back(), kMaxTransposedConstantBytes);
+    if (!axes.empty()) group_.body = alignConstants(group_.body, axes.back(), kMaxTransposedConstantBytes);
     probes_ = probe(group_.body, writer.layouts());
     probes_.push_back({stored});
     divideAxes(axes);
@@ -86,10 +87,11 @@ class LoopNest {
       writePieces(*vector);
     }
     const std::string_view kind = !reduces_ ? "elementwise" : innerAxes_.empty() ? "reduction" : "rows";
-    return fmt::format("{} {}", kind, ir::Type{group_.result->type.dtype, sym::extentsOf(group_.axes)}.toString());
-}
+    return fmt::format("{} {}", kind,
+                       ir::Type{group_.result->type.dtype, sym::extentsOf(group_.axes)}.toString());
+  }
 
-private:
+ private:
   /// The inner loops are those that no reduction depends on.
   void divideAxes(const sym::Exprs& axes) {
     std::set<sym::Expr> needed;
@@ -168,9 +170,13 @@ private:
     });
   }
 
-  void alongRow(const Emitter& row, const MergedAxis& vector, const std::function<void(Emitter)>& body) {
-    forEachVector(w_, vector.extent, lanes_, 0, sym::floorDiv(vector.extent, lanes_), {},
-                  [&](const sym::Expr& start, Value mask) { body(row.along(vector.axes, start, lanes_, mask)); });
+  int chainsFor(const ir::Scalar& body) const { return hasLongFormula(body) ? w_.machine().chains() : 1; }
+
+  void alongRow(const Emitter& row, const MergedAxis& vector, int chains,
+                const std::function<void(Emitter)>& body) {
+    forEachVector(w_, {vector.extent, lanes_}, chains, [&](const sym::Expr& start, Value mask) {
+      body(row.along(vector.axes, start, lanes_, mask));
+    });
   }
 
   /// Has the body read `term` from a row of scratch memory. Returns the load that it reads it with.
@@ -178,7 +184,8 @@ private:
     // The length may change from task to task, but scratch memory is sized before the launch.
     const bool varies = vector.extent.isSymbol() && vector.extent.asAtom()->involvesIndex;
     const int64_t longest = sym::rangeOf(vector.extent).highest;
-    const ir::Value row = ir::makeValue({term.dtype(), {varies && longest < kPieceElements * 16 ? longest : vector.extent}});
+    const ir::Value row =
+        ir::makeValue({term.dtype(), {varies && longest < kPieceElements * 16 ? longest : vector.extent}});
     w_.addLocal(row);
     ir::Scalar kept = load(row, {sym::flatten(vector.axes, sym::extentsOf(vector.axes))});
     group_.body = transform(group_.body, [&](const ir::Scalar& node) {
@@ -186,7 +193,8 @@ private:
       // A sum of exponentials is 0 or a normal number, so its reciprocal is as good as it is.
       const bool dividesBySum = term->op == ir::Arithmetic::Exp && node->kind == Kind::Apply &&
                                 node->op == ir::Arithmetic::Div && node->operands[1]->kind == Kind::Reduce &&
-                                node->operands[1]->operands[0].get() == kept.get() && node.dtype() == DType::F32;
+                                node->operands[1]->operands[0].get() == kept.get() &&
+                                node.dtype() == DType::F32;
       return dividesBySum ? node->operands[0] * (ir::constant(node.dtype(), 1) / node->operands[1]) : node;
     });
     return kept;
@@ -199,9 +207,12 @@ private:
       Emitter start = enter(Emitter(w_), outer_, unit);
       if (term) {
         start.hoist(term, innerAxes_);
-        alongRow(start, vector, [&](Emitter point) { point.store(kept->tensor, kept->indices, point.emit(term)); });
+        alongRow(start, vector, chainsFor(term),
+                 [&](Emitter point) { point.store(kept->tensor, kept->indices, point.emit(term)); });
       }
-      writeRow(start, [&](const Emitter& row) { alongRow(row, vector, [&](Emitter point) { finish(std::move(point)); }); });
+      writeRow(start, [&](const Emitter& row) {
+        alongRow(row, vector, chainsFor(group_.body), [&](Emitter point) { finish(std::move(point)); });
+      });
     });
   }
 
@@ -240,8 +251,9 @@ private:
       const sym::Expr position = row.resolve(piece);
       const sym::Expr first = position * (length / lanes_);
       const sym::Expr last = sym::min(first + length / lanes_, sym::floorDiv(vector.extent, lanes_));
+      const Value isLast = w_.allNonNegative({position + 1 - sym::extentOf(piece)});
       forEachVector(
-          w_, vector.extent, lanes_, first, last, w_.allNonNegative({position + 1 - sym::extentOf(piece)}),
+          w_, {vector.extent, lanes_, first, last, isLast}, chainsFor(group_.body),
           [&](const sym::Expr& start, Value mask) { finish(row.along(vector.axes, start, lanes_, mask)); });
     });
   }

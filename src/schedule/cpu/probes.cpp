@@ -106,6 +106,14 @@ int lanesFor(const ir::Scalar& body, DType stored, const Machine& machine) {
   return callsLibrary ? 1 : machine.vectorBytes / static_cast<int>(widest);
 }
 
+bool hasLongFormula(const ir::Scalar& body) {
+  bool found = false;
+  visit(body, [&](const ir::Scalar& node) {
+    found = found || (node->kind == Kind::Apply && isTranscendental(node->op));
+  });
+  return found;
+}
+
 int fitLanes(int lanes, const sym::Expr& extent) {
   const auto needed = static_cast<uint64_t>(std::clamp<int64_t>(extent.constant().value_or(lanes), 1, lanes));
   return static_cast<int>(std::bit_ceil(needed));

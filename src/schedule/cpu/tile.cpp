@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "schedule/cpu/knob.h"
 #include "schedule/cpu/probes.h"
 #include "schedule/estimate.h"
 
@@ -42,15 +41,15 @@ double panelCycles(const Machine& machine, int64_t rows, int64_t height, int64_t
 int64_t unrolling(const sym::Expr& steps, int64_t sums) {
   const int64_t count = steps.constant().value_or(1);
   if (count <= kShortLoop) return std::max<int64_t>(count, 1);
-  int64_t factor = std::min<int64_t>(divideUp(knob("K_UNROLL", kMultiplyAddsPerTrip), sums), 4);
+  int64_t factor = std::min<int64_t>(divideUp(kMultiplyAddsPerTrip, sums), 4);
   while (count % factor != 0) --factor;
   return factor;
 }
 
 }  // namespace
 
-std::vector<TileShape> rankTiles(const Machine& machine, DType dtype, const sym::Expr& rows, const sym::Expr& columns,
-                     bool evenRows) {
+std::vector<TileShape> rankTiles(const Machine& machine, DType dtype, const sym::Expr& rows,
+                                 const sym::Expr& columns, bool evenRows) {
   const int lanes = fitLanes(machine.lanes(dtype), columns);
   const int64_t rowCount = std::max<int64_t>(typical(rows), 1);
   const int64_t vectorCount = divideUp(std::max<int64_t>(typical(columns), 1), lanes);
@@ -79,7 +78,7 @@ void Tile::accumulate(std::span<const Value> rows, const sym::Expr& stride, Valu
   const int64_t line = kCacheLineBytes / byteSize(panel.type.dtype);
   w_.repeat("depth", sym::floorDiv(steps, factor), [&](const sym::Expr& trip) {
     for (int64_t ahead = 0; ahead < prefetch.perStep * factor; ahead += line) {
-      w_.prefetch(prefetch.pointer, trip * factor * prefetch.perStep + ahead, knob("K_PFL", 2));
+      w_.prefetch(prefetch.pointer, trip * factor * prefetch.perStep + ahead, /*cacheLevel=*/2);
     }
     for (int64_t part = 0; part < factor; ++part) {
       const sym::Expr step = trip * factor + part;

@@ -17,7 +17,8 @@ constexpr size_t kMaxBorderRuns = 4;
 
 class SlidingWindow {
  public:
-  SlidingWindow(KernelWriter& writer, const Group& group) : w_(writer),
+  SlidingWindow(KernelWriter& writer, const Group& group)
+      : w_(writer),
         group_(group),
         reduction_(soleReduction(group.body)),
         window_(*matchWindow(group.axes, reduction_)),
@@ -51,10 +52,11 @@ class SlidingWindow {
       const Emitter row = Emitter(w_).at(outerAxes_, unit);
       if (!writeKnownRuns(row)) writeCheckedRuns(row);
     });
-    return fmt::format("window {} taps {} run {}", sym::toString(sym::extentsOf(group_.axes)), taps, runLength_);
-}
+    return fmt::format("window {} taps {} run {}", sym::toString(sym::extentsOf(group_.axes)), taps,
+                       runLength_);
+  }
 
-private:
+ private:
   /// What must be >= 0 for the first and the last window of a run, and so all of it, to be inside the input.
   sym::Exprs runConditions(const Emitter& row, const sym::Expr& start, int64_t length) const {
     sym::Exprs conditions;
@@ -140,10 +142,13 @@ private:
         w_.branch(w_.allNonNegative(taps.resolve(rowGuards_)),
                   [&] { accumulate(taps, start, totals, guarded); });
       });
-      for (int64_t i = 0; i < length; ++i) {
-        Emitter output = point.at(along_, start + i);
-        output.assume(reduction_, w_.read(totals[i]));
-        output.store(group_.result, group_.position, output.emit(group_.body));
+      const int64_t chains = hasLongFormula(group_.body) ? w_.machine().chains() : 1;
+      for (int64_t first = 0; first < length; first += chains) {
+        w_.interleave(std::min(chains, length - first), [&](int64_t i) {
+          Emitter output = point.at(along_, start + first + i);
+          output.assume(reduction_, w_.read(totals[first + i]));
+          output.store(group_.result, group_.position, output.emit(group_.body));
+        });
       }
     });
   }

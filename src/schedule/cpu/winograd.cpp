@@ -1,11 +1,10 @@
 #include "schedule/cpu/winograd.h"
 
 #include <algorithm>
-#include <array>
 
 #include "schedule/cpu/emitter.h"
-#include "schedule/cpu/knob.h"
 #include "schedule/cpu/packing.h"
+#include "schedule/cpu/winograd_geometry.h"
 #include "schedule/cpu/winograd_transforms.h"
 #include "schedule/estimate.h"
 
@@ -17,95 +16,9 @@ namespace {
 
 using loop::Value;
 
-constexpr int64_t kBytes = sizeof(float);
 constexpr int64_t kLineElements = kCacheLineBytes / kBytes;
-/// Patches in a block, if each block transforms its own input and if all input is transformed first.
-constexpr int64_t kFusedBlockPatches = 28;
+/// Patches in a block when all input is transformed first.
 constexpr int64_t kSharedBlockPatches = 64;
-
-/// A convolution over input[image, channel, y + tapY + top, x + tapX + left].
-struct Geometry {
-  ir::Value input;
-  sym::Expr image;
-  sym::Expr firstImage;
-  std::array<sym::Expr, 2> output;
-  std::array<sym::Expr, 2> corner;
-  /// tapY, tapX, channel
-  sym::Exprs depth;
-  int64_t channels = 0;
-  int64_t columns = 0;
-
-  sym::Exprs patchGrid(int m) const {
-    return {sym::extentOf(image), sym::ceilDiv(sym::extentOf(output[0]), m),
-            sym::ceilDiv(sym::extentOf(output[1]), m)};
-  }
-};
-
-std::optional<Geometry> matchGeometry(const Contraction& c, const Plan& plan) {
-  const ir::Scalar& load = c.left.load;
-  if (c.left.whole.dtype() != DType::F32 || !c.batch.empty() || c.rows.size() != 3 || c.depth.size() != 3 ||
-      load->indices.size() != 4 || !guardsAreBounds(c.left) || plan.layouts[load->tensor].strides[1] != 1 ||
-      !c.right.load->tensor->constant) {
-    return std::nullopt;
-  }
-  Geometry geometry{.input = load->tensor, .image = c.rows[0], .output = {c.rows[1], c.rows[2]}};
-  const auto isFixed = [&](const sym::Expr& offset) {
-    const auto moves = [&](const sym::Expr& axis) { return dependsOn(offset, axis); };
-    return std::ranges::none_of(c.rows, moves) && std::ranges::none_of(c.depth, moves);
-  };
-  for (size_t i = 0; i < 2; ++i) {
-    const sym::Expr& index = load->indices[2 + i];
-    const auto tap =
-        std::ranges::find_if(c.depth, [&](const sym::Expr& axis) { return dependsOn(index, axis); });
-    if (tap == c.depth.end() || sym::extentOf(*tap) != 3) return std::nullopt;
-    geometry.corner[i] = index - geometry.output[i] - *tap;
-    if (!isFixed(geometry.corner[i])) return std::nullopt;
-    geometry.depth.push_back(*tap);
-  }
-  const sym::Expr& channel = load->indices[1];
-  geometry.firstImage = load->indices[0] - (sym::extentOf(geometry.image) == 1 ? 0 : geometry.image);
-  if (!isFixed(geometry.firstImage) || std::ranges::count(c.depth, channel) == 0) return std::nullopt;
-  geometry.depth.push_back(channel);
-  geometry.channels = sym::extentOf(channel).constant().value_or(0);
-  geometry.columns = sym::extentOf(c.column).constant().value_or(0);
-  if (geometry.channels < plan.machine.lanes(DType::F32) || geometry.columns == 0) return std::nullopt;
-  return geometry;
-}
-
-/// Each m, and 0 for a direct convolution, from the fewest cycles to the most. A weight takes as long to come
-/// from memory as many uses of it do, so larger transformed weights do not pay on small maps.
-std::vector<int> rankPatchSides(const Geometry& g, const Machine& machine) {
-  const double lanes = machine.lanes(DType::F32);
-  const auto channels = static_cast<double>(g.channels);
-  const auto columns = static_cast<double>(g.columns);
-  // Whatever serves one image serves more.
-  const auto images = static_cast<double>(sym::extentOf(g.image).constant().value_or(1));
-  const auto countAt = [&](int m) {
-    return images * static_cast<double>(typical(g.patchGrid(m)[1] * g.patchGrid(m)[2]));
-  };
-  const double weightCycles = knob("K_WCOST", 100 * kBytes / machine.memoryBytesPerCycle) / 100.0;
-  const auto productCycles = [&](double points, double uses) {
-    return points * channels * columns * std::max(uses / (2 * lanes), weightCycles);
-  };
-  std::multimap<double, int> ranked{{productCycles(9, countAt(1)), 0}};
-  for (const int m : {2, 4}) {
-    const double points = (m + 2) * (m + 2);
-    ranked.emplace(productCycles(points, countAt(m)) + countAt(m) * points * 4 * (channels + columns) / lanes,
-                   m);
-  }
-  std::vector<int> sides;
-  for (const auto& entry : ranked) sides.push_back(entry.second);
-  return sides;
-}
-
-/// Fusing keeps the transformed input in cache, but then every block reads all the weights.
-bool fusesInput(const Geometry& g, int m, const Machine& machine) {
-  const sym::Exprs grid = g.patchGrid(m);
-  const int64_t weightBytes = int64_t{m + 2} * (m + 2) * g.channels * g.columns * kBytes;
-  const int64_t patches = typical(grid[1] * grid[2]) * grid[0].constant().value_or(1);
-  return patches >= knob("K_WFP", 3 * kFusedBlockPatches) &&
-         weightBytes <= knob("K_WFW", 4) * machine.level2Bytes;
-}
 
 class WinogradConvolution {
  public:
@@ -122,8 +35,7 @@ class WinogradConvolution {
         shape_(rankTiles(plan.machine, DType::F32, patches_, g_.columns, true).front()),
         pitch_(roundUp(g_.channels, kLineElements) | kLineElements),
         fused_(fused),
-        tiling_(patches_, shape_,
-                fused_ ? knob("K_WFB", kFusedBlockPatches) : knob("K_WSB", kSharedBlockPatches),
+        tiling_(patches_, shape_, blockPatches(),
                 fused_ ? 1 : divideUp(4, divideUp(g_.columns, shape_.width()))) {}
 
   std::optional<std::string> write(KernelWriter& writer) {
@@ -139,6 +51,14 @@ class WinogradConvolution {
   }
 
  private:
+  /// Weights that fit the level 2 cache are worth keeping there, with smaller blocks beside them.
+  int64_t blockPatches() const {
+    if (!fused_) return kSharedBlockPatches;
+    const int64_t room = plan_.machine.level2Bytes * 7 / 8 - points_ * g_.channels * g_.columns * kBytes;
+    const int64_t fitting = room / (points_ * (pitch_ + shape_.width()) * kBytes);
+    return fitting < 2 * shape_.rows ? kFusedBlockPatches : std::min(fitting, kFusedBlockPatches);
+  }
+
   /// Planes are an odd number of cache lines apart, so that a patch's points spread over the cache's sets.
   static sym::Expr planeOf(const sym::Expr& rows, int64_t pitch) {
     return sym::ceilDiv(rows * pitch, 2 * kLineElements) * 2 * kLineElements + kLineElements;
@@ -251,6 +171,27 @@ class WinogradConvolution {
 
   sym::Expr productPlane() const { return planeOf(tiling_.rowCapacity(), shape_.width()); }
 
+  /// While the last panel is multiplied, each tile fetches one pixel of the patches a block further on.
+  void prefetchNextBlock(KernelWriter& w, const RowTiling::Place& place, const sym::Expr& point,
+                         const sym::Expr& panel) const {
+    const sym::Expr column = sym::mod(point, m_ + 2);
+    // The first two columns are the last of the patch before.
+    w.branch(w.allNonNegative({column - 2, panel + 1 - divideUp(g_.columns, shape_.width())}), [&] {
+      w.repeat("patch", place.height, [&](const sym::Expr& i) {
+        const sym::Expr patch = place.start + i + end_ - first_;
+        const sym::Expr row = w.let("y", sym::floorDiv(patch, grid_[2]), sym::kMaxSize);
+        const bool oneImage = grid_[0] == 1;
+        const sym::Expr y =
+            (oneImage ? row : sym::mod(row, grid_[1])) * m_ + g_.corner[0] + sym::floorDiv(point, m_ + 2);
+        const sym::Expr x = (patch - row * grid_[2]) * m_ + g_.corner[1] + column;
+        const auto [base, offset] = w.addressOf(
+            g_.input, sym::Exprs{g_.firstImage + (oneImage ? 0 : sym::floorDiv(row, grid_[1])), 0, y, x});
+        for (int64_t channel = 0; channel < g_.channels; channel += kLineElements)
+          w.prefetch(base, offset + channel, 2);
+      });
+    });
+  }
+
   void multiply(KernelWriter& w, Value input, const sym::Expr& panel, TileShape shape) const {
     const int64_t planeWeights = g_.channels * shape.width();
     const int64_t perStep = divideUp(shape.width(), tiling_.tilesPerBlock());
@@ -262,6 +203,7 @@ class WinogradConvolution {
         for (int64_t i = 0; i < place.height; ++i) {
           rows.push_back(w.offset(input, point * inputPlane() + (tiling_.row(place, i) - first_) * pitch_));
         }
+        if (fused_) prefetchNextBlock(w, place, point, panel);
         Tile tile(w, DType::F32, {place.height, shape.vectors, shape.lanes});
         tile.accumulate(rows, 1, weights, g_.channels,
                         {w.offset(weights, planeWeights + place.tile * g_.channels * perStep), perStep});

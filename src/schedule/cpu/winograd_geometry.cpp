@@ -1,0 +1,71 @@
+#include "schedule/cpu/winograd_geometry.h"
+
+#include <algorithm>
+
+#include "schedule/estimate.h"
+
+namespace kiln::schedule::cpu {
+
+std::optional<Geometry> matchGeometry(const Contraction& c, const Plan& plan) {
+  const ir::Scalar& load = c.left.load;
+  if (c.left.whole.dtype() != DType::F32 || !c.batch.empty() || c.rows.size() != 3 || c.depth.size() != 3 ||
+      load->indices.size() != 4 || !guardsAreBounds(c.left) || plan.layouts[load->tensor].strides[1] != 1 ||
+      !c.right.load->tensor->constant) {
+    return std::nullopt;
+  }
+  Geometry geometry{.input = load->tensor, .image = c.rows[0], .output = {c.rows[1], c.rows[2]}};
+  const auto isFixed = [&](const sym::Expr& offset) {
+    const auto moves = [&](const sym::Expr& axis) { return dependsOn(offset, axis); };
+    return std::ranges::none_of(c.rows, moves) && std::ranges::none_of(c.depth, moves);
+  };
+  for (size_t i = 0; i < 2; ++i) {
+    const sym::Expr& index = load->indices[2 + i];
+    const auto tap =
+        std::ranges::find_if(c.depth, [&](const sym::Expr& axis) { return dependsOn(index, axis); });
+    if (tap == c.depth.end() || sym::extentOf(*tap) != 3) return std::nullopt;
+    geometry.corner[i] = index - geometry.output[i] - *tap;
+    if (!isFixed(geometry.corner[i])) return std::nullopt;
+    geometry.depth.push_back(*tap);
+  }
+  const sym::Expr& channel = load->indices[1];
+  geometry.firstImage = load->indices[0] - (sym::extentOf(geometry.image) == 1 ? 0 : geometry.image);
+  if (!isFixed(geometry.firstImage) || std::ranges::count(c.depth, channel) == 0) return std::nullopt;
+  geometry.depth.push_back(channel);
+  geometry.channels = sym::extentOf(channel).constant().value_or(0);
+  geometry.columns = sym::extentOf(c.column).constant().value_or(0);
+  if (geometry.channels < plan.machine.lanes(DType::F32) || geometry.columns == 0) return std::nullopt;
+  return geometry;
+}
+
+std::vector<int> rankPatchSides(const Geometry& g, const Machine& machine) {
+  const double lanes = machine.lanes(DType::F32);
+  const auto channels = static_cast<double>(g.channels);
+  const auto columns = static_cast<double>(g.columns);
+  // Whatever serves one image serves more.
+  const auto images = static_cast<double>(sym::extentOf(g.image).constant().value_or(1));
+  const auto countAt = [&](int m) {
+    return images * static_cast<double>(typical(g.patchGrid(m)[1] * g.patchGrid(m)[2]));
+  };
+  const double weightCycles = double{kBytes} / machine.memoryBytesPerCycle;
+  const auto productCycles = [&](double points, double uses) {
+    return points * channels * columns * std::max(uses / (2 * lanes), weightCycles);
+  };
+  std::multimap<double, int> ranked{{productCycles(9, countAt(1)), 0}};
+  for (const int m : {2, 4}) {
+    const double points = (m + 2) * (m + 2);
+    ranked.emplace(productCycles(points, countAt(m)) + countAt(m) * points * 4 * (channels + columns) / lanes,
+                   m);
+  }
+  std::vector<int> sides;
+  for (const auto& entry : ranked) sides.push_back(entry.second);
+  return sides;
+}
+
+bool fusesInput(const Geometry& g, int m, const Machine& machine) {
+  const sym::Exprs grid = g.patchGrid(m);
+  const int64_t weightBytes = int64_t{m + 2} * (m + 2) * g.channels * g.columns * kBytes;
+  const int64_t patches = typical(grid[1] * grid[2]) * grid[0].constant().value_or(1);
+  return patches >= 3 * kFusedBlockPatches && weightBytes <= 4 * machine.level2Bytes;
+}
+
+}  // namespace kiln::schedule::cpu
