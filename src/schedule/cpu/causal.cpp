@@ -15,6 +15,8 @@ using Kind = ir::ScalarNode::Kind;
 
 /// A score with this added has an exponential of 0 beside any other.
 constexpr double kHidden = -1e30;
+/// With fewer, packing the keys once for each band costs more than skipping saves.
+constexpr int64_t kMinKeys = 256;
 
 bool is(const Scalar& node, Kind kind, Arithmetic op) { return node->kind == kind && node->op == op; }
 bool applies(const Scalar& node, Arithmetic op) { return is(node, Kind::Apply, op); }
@@ -97,9 +99,11 @@ std::optional<CausalAttention> matchCausalAttention(const Chain& chain, const Ma
       mixing->left.load->tensor == weights.group.result &&
       loadsOf(mixed.group.body, weights.group.result).size() == 1 &&
       sym::extentOf(scored) == sym::extentOf(weighted) && sym::extentOf(scored) == sym::extentOf(summed);
-  const auto lead = linesUp ? leadOf(scores.group.body, *scores.cut.band, scored) : std::nullopt;
-  if (!lead || 2 * *lead > sym::extentOf(scored).offset()) return std::nullopt;
-  return CausalAttention{first, attention.keyAxes, *lead};
+  const int64_t keys = sym::extentOf(scored).constant().value_or(0);
+  if (!linesUp || keys < kMinKeys) return std::nullopt;
+  const int64_t lead = leadOf(scores.group.body, *scores.cut.band, scored).value_or(keys);
+  if (2 * lead > keys) return std::nullopt;
+  return CausalAttention{first, attention.keyAxes, lead};
 }
 
 }  // namespace kiln::schedule::cpu

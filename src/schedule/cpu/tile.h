@@ -90,7 +90,7 @@ class RowTiling {
   int64_t tilesPerBlock_;
 };
 
-/// Calls `body` with the shape of panel number `panel`, which is narrower if it is the last of fixed columns.
+/// Calls `body` with the shape of panel number `panel`, which may be narrower if it is the last.
 void withPanelShape(KernelWriter& writer, const sym::Expr& panel, const sym::Expr& columns, TileShape shape,
                     const std::function<void(const sym::Expr& panel, TileShape)>& body);
 
