@@ -94,6 +94,10 @@ class LoopNest {
  private:
   /// The inner loops are those that no reduction depends on.
   void divideAxes(const sym::Exprs& axes) {
+    sym::Exprs varying = axes;
+    visit(group_.body, [&](const ir::Scalar& node) {
+      if (node->kind == Kind::Bind || node->kind == Kind::Reduce) varying.insert(varying.end(), node->indices.begin(), node->indices.end());
+    });
     std::set<sym::Expr> needed;
     visit(group_.body, [&](const ir::Scalar& node) {
       if (node->kind != Kind::Reduce) return;
@@ -101,12 +105,8 @@ class LoopNest {
       reductionWork_ += typical(sym::product(sym::extentsOf(node->indices)));
       needed.merge(freeSymbols(node));
       // All lanes must take the same number of steps.
-      for (const sym::Expr& extent : sym::extentsOf(node->indices)) {
-        std::set<sym::Expr> symbols;
-        sym::collectSymbols(extent, symbols);
-        if (std::ranges::any_of(symbols, [](const sym::Expr& s) { return s.asAtom()->involvesIndex; }))
-          lanes_ = 1;
-      }
+      const sym::Exprs extents = sym::extentsOf(node->indices);
+      if (std::ranges::any_of(varying, [&](const sym::Expr& index) { return usesAxis(extents, index); })) lanes_ = 1;
     });
     sym::Exprs outerAxes;
     for (const sym::Expr& axis : axes) {
