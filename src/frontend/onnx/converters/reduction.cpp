@@ -4,7 +4,6 @@
 #include "ops/axes.h"
 #include "ops/constants.h"
 #include "ops/elementwise.h"
-#include "ops/log_cum_sum_exp.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
 
@@ -84,10 +83,6 @@ Converter reduction(Reducer reducer) {
   };
 }
 
-ir::Value logCumSumExp(Context& context) {
-  return ops::logCumSumExp(context.builder, context[0], context.integer("axis", 0));
-}
-
 Converter position(const ir::Op& op) {
   return [&op](Context& context) {
     return ops::argReduce(context.builder, op, context[0], context.axis(context[0]->type.rank(), 0),
@@ -101,7 +96,6 @@ Converters reductionConverters() {
   return {
       {"ArgMax", position(ops::kArgMax)},
       {"ArgMin", position(ops::kArgMin)},
-      {"LogCumSumExp", logCumSumExp},
       {"ReduceL1", reduction(sumOfAbs)},
       {"ReduceL2", reduction(length)},
       {"ReduceLogSum", reduction(logSum)},
