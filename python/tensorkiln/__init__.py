@@ -8,7 +8,8 @@
 from . import _runtime
 from ._errors import ArtifactError, DeviceError, Error, InputError, InternalError, ModelError
 from ._model import Model, load
-from ._module import Module, compile, from_onnx, interpret
+from ._module import Module, compile, from_onnx, from_torch, interpret
+from ._pytorch import register_torch_conversion
 
 __version__ = _runtime.version
 
@@ -23,6 +24,8 @@ __all__ = [
     "Module",
     "compile",
     "from_onnx",
+    "from_torch",
     "interpret",
     "load",
+    "register_torch_conversion",
 ]

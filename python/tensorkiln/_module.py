@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
+from . import _pytorch
 from ._arguments import Path, encode_path, integer
 from ._arrays import Array, convert_inputs, convert_outputs
 from ._errors import InputError, ModelError
@@ -25,7 +26,7 @@ Shapes = Mapping[str, Sequence[int | str]]
 
 
 class Module:
-    """A model as an immutable, typed graph, from `from_onnx`. `str` gives its text form."""
+    """A model as an immutable, typed graph, from `from_onnx` or `from_torch`. `str` gives its text form."""
 
     __module__ = "tensorkiln"
 
@@ -33,7 +34,7 @@ class Module:
         from . import _compiler
 
         if not isinstance(_graph, _compiler.Module):
-            raise InputError("a Module comes from tensorkiln.from_onnx")
+            raise InputError("a Module comes from tensorkiln.from_onnx or tensorkiln.from_torch")
         self._graph = _graph
 
     def __str__(self) -> str:
@@ -58,16 +59,33 @@ def from_onnx(model: Source, *, shapes: Shapes | None = None) -> Module:
     return Module(graph)
 
 
+def from_torch(
+    model: object,
+    args: Sequence[object] = (),
+    kwargs: Mapping[str, object] | None = None,
+    *,
+    dynamic_shapes: object = None,
+) -> Module:
+    """Imports an `nn.Module` or a TorchScript module with example inputs, or an `ExportedProgram`.
+
+    `args`, `kwargs` and `dynamic_shapes` are as for `torch.export.export`. The module shares the memory of the
+    model's weights, so leave them unchanged until it is compiled.
+    """
+    return Module(_pytorch.import_model(model, args, kwargs, dynamic_shapes))
+
+
 def compile(
     model: Module | Source, *, target: str = "cpu", opt_level: int = 3, shapes: Shapes | None = None
 ) -> Model:
-    """Compiles a module, or anything that `from_onnx` takes, with its `shapes`.
+    """Compiles a module, anything that `from_onnx` takes, or a .pt2 or .pt file, with its `shapes`.
 
     `target` is "cpu" for this machine, or "cpu:x86-64-v3", "cpu:aarch64" or "cpu:<LLVM CPU name>".
     `opt_level` runs from 0, which keeps the graph as imported, to 4.
     """
     level = integer(opt_level, "opt_level", 0, 4)
-    if not isinstance(model, Module):
+    if isinstance(model, str | os.PathLike) and _pytorch.is_pytorch_file(model):
+        model = Module(_pytorch.import_file(model, _check_shapes({} if shapes is None else shapes)))
+    elif not isinstance(model, Module):
         model = from_onnx(model, shapes=shapes)
     elif shapes is not None:
         raise InputError("a Module already has its shapes; give `shapes` to from_onnx")

@@ -15,11 +15,13 @@ endif()
 set(package ${PROJECT_BINARY_DIR}/python/tensorkiln)
 file(MAKE_DIRECTORY ${package} ${PROJECT_BINARY_DIR}/layers/bindings)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/layers/bindings/bindings SYMBOLIC)
-file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/tensorkiln/*.*)
+file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/tensorkiln/*)
+list(FILTER files EXCLUDE REGEX __pycache__)
 foreach(file ${files})
   cmake_path(GET file FILENAME name)
   file(CREATE_LINK ${file} ${package}/${name} SYMBOLIC)
 endforeach()
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/kiln ${package}/kiln SYMBOLIC)
 
 # kiln_extension(<name> <libraries>...): the module _<name>, from <name>_module.cpp.
 function(kiln_extension name)
@@ -31,6 +33,7 @@ endfunction()
 
 kiln_extension(runtime kiln_runtime)
 kiln_extension(compiler kiln_compiler kiln_runtime)
+target_sources(_compiler PRIVATE builder.cpp operators.cpp)
 # The headers of the layers that it calls. Linking the layers would copy their objects.
 foreach(layer eval frontend driver)
   target_include_directories(_compiler PRIVATE $<TARGET_PROPERTY:kiln_${layer}_layer,INTERFACE_INCLUDE_DIRECTORIES>)

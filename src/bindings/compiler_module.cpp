@@ -1,5 +1,6 @@
 // tensorkiln._compiler. Its types are described in _compiler.pyi.
 
+#include "bindings/builder.h"
 #include "bindings/convert.h"
 #include "driver/compile.h"
 #include "eval/evaluate.h"
@@ -66,6 +67,20 @@ format::Artifact compile(const ir::Module& module, nb::handle target, int optLev
   return withoutGil([&] { return driver::compile(module, options); });
 }
 
+/// Returns what `kiln compile` reports: (target, CPU, bytes, kernels).
+nb::tuple compileToFile(const ir::Module& module, nb::handle target, int optLevel, const nb::bytes& path,
+                        const nb::bytes& dumpDirectory) {
+  driver::Options options;
+  options.target = textFromPython(target);
+  options.optLevel = optLevel;
+  options.outputPath = path.c_str();
+  options.dumpDirectory = dumpDirectory.c_str();
+  const format::Artifact artifact = withoutGil([&] { return driver::compile(module, options); });
+  const format::ProgramT& program = artifact.program();
+  return nb::make_tuple(toPython(program.target->name), toPython(program.target->cpu),
+                        artifact.bytes().size(), program.kernels.size());
+}
+
 }  // namespace
 }  // namespace kiln::bindings
 
@@ -76,7 +91,9 @@ NB_MODULE(_compiler, module) {
       .def("text", [](const kiln::ir::Module& self) { return toPython(kiln::ir::print(self)); })
       .def("input_dtypes", inputDtypes)
       .def("evaluate", evaluate)
-      .def("compile", compile);
+      .def("compile", compile)
+      .def("compile_to_file", compileToFile);
+  bindBuilder(module);
   module.def("import_file", importFile);
   module.def("import_bytes", importBytes);
 }

@@ -69,6 +69,7 @@ void bindArtifact(nb::module_& module) {
              const std::string path(encoded.c_str(), encoded.size());
              withoutGil([&] { self.save(path); });
            })
+      .def("check_weights", &Artifact::checkWeights)
       .def("inputs", [](const Artifact& self) { return describe(runtime::Signature(self.program()).inputs); })
       .def("outputs",
            [](const Artifact& self) { return describe(runtime::Signature(self.program()).outputs); });

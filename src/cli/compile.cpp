@@ -22,9 +22,19 @@ std::string outputPathFor(const CompileArguments& arguments) {
   return path;
 }
 
+/// PyTorch's files hold pickles, which only PyTorch reads. The Python package's `kiln` script takes them.
+void checkNotPyTorch(const std::string& model) {
+  if (!model.ends_with(".pt2") && !model.ends_with(".pt")) return;
+  throw Error(
+      "{} is a PyTorch model, which this executable cannot read without Python\n"
+      "  hint: use the `kiln` command that pip installs, or `python -m tensorkiln compile`",
+      quote(model));
+}
+
 }  // namespace
 
 void compile(const CompileArguments& arguments) {
+  checkNotPyTorch(arguments.model);
   const Stopwatch stopwatch;
   driver::Options options;
   options.target = arguments.target;

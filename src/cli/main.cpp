@@ -41,8 +41,8 @@ void addExecutionOptions(CLI::App& command, ExecutionArguments& arguments) {
 }
 
 void addCompile(CLI::App& app) {
-  auto [command, arguments] = addCommand(app, "compile", "Compile an ONNX model into an artifact", compile);
-  command.add_option("MODEL", arguments.model, "An ONNX file")->required();
+  auto [command, arguments] = addCommand(app, "compile", "Compile a model into an artifact", compile);
+  command.add_option("MODEL", arguments.model, "An ONNX file, or PyTorch's .pt2 or .pt")->required();
   command.add_option("-o,--output", arguments.output, "The artifact (default: the model's name, with .so)")
       ->type_name("FILE");
   command.add_option("--target", arguments.target, "cpu, cpu:x86-64-v3, cpu:aarch64 or cpu:<LLVM CPU name>")

@@ -1,0 +1,106 @@
+"""The table of conversions, and what each is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import torch
+
+from .._compiler import Builder, Symbolic, Value
+from .tensors import Operand, Size, dtype_name, scalar, working_type
+
+if TYPE_CHECKING:
+    from .graph import Scope
+
+Conversion = Callable[..., object]
+_Conversion = TypeVar("_Conversion", bound=Conversion)
+
+CONVERSIONS: dict[str, Conversion] = {}
+
+
+def converts(names: str) -> Callable[[_Conversion], _Conversion]:
+    """Registers a function for ATen operators, named as in "relu add.Tensor".
+
+    It is called with a `Call` and each positional argument of the operator's schema, and gives a value or a
+    list of them. Those are then cast to the dtypes that PyTorch gives.
+    """
+
+    def register(conversion: _Conversion) -> _Conversion:
+        for name in names.split():
+            CONVERSIONS[name] = conversion
+        return conversion
+
+    return register
+
+
+def operator_name(target: Any) -> str:
+    """As in "relu", "add.Tensor" and "higher_order.cond"."""
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return f"higher_order.{target.name()}"
+    if isinstance(target, torch._ops.OpOverload):
+        return str(target).removeprefix("aten.").removesuffix(".default")
+    return f"{getattr(target, '__module__', '')}.{getattr(target, '__name__', target)}"
+
+
+@dataclass
+class Call:
+    """One use of an operator."""
+
+    scope: Scope
+    node: torch.fx.Node
+    options: dict[str, Any]
+    """The keyword-only arguments."""
+
+    @property
+    def builder(self) -> Builder:
+        return self.scope.builder
+
+    @property
+    def result(self) -> torch.Tensor:
+        """PyTorch's stand-in for the first result."""
+        result = self.node.meta["val"]
+        return result[0] if isinstance(result, list | tuple) else result
+
+    @property
+    def dtype(self) -> str:
+        return dtype_name(self.result.dtype)
+
+    @property
+    def shape(self) -> list[Size]:
+        return self.shape_of(self.result)
+
+    def shape_of(self, tensor: torch.Tensor) -> list[Size]:
+        return [self.scope.symbols.size(size) for size in tensor.shape]
+
+    def example(self, position: int) -> Any:
+        """PyTorch's stand-in for an argument."""
+        return torch.fx.map_arg(self.node.args[position], lambda node: node.meta["val"])
+
+    def value(self, operand: Operand, dtype: str) -> Value:
+        if isinstance(operand, Symbolic):
+            operand = self.builder.sizes([operand], [])
+        return self.builder.cast(operand, dtype) if isinstance(operand, Value) else scalar(dtype, operand)
+
+    def promoted(self, operand: Operand) -> Value:
+        """The operand in the dtype in which the result is worked out."""
+        if isinstance(operand, Value) and operand.rank > 0:
+            operand = self.builder.cast(operand, self.dtype)
+        return self.value(operand, working_type(self.dtype))
+
+    def apply(self, op: str, *operands: Operand) -> Value:
+        """An elementwise operator. Numbers take the dtype of the last tensor."""
+        dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Value))
+        return self.builder.apply(op, [x if isinstance(x, Value) else self.value(x, dtype) for x in operands])
+
+    def full(self, shape: Sequence[Size], operand: Operand, dtype: str) -> Value:
+        return self.builder.broadcast_to(self.value(operand, dtype), shape)
+
+    def along(self, vector: Value, axis: int, rank: int) -> Value:
+        """A vector, reshaped to lie along one axis of a tensor of that rank."""
+        return self.builder.reshape(vector, [*vector.shape, *[1] * (rank - 1 - axis % rank)])
+
+    def at_least_1d(self, x: Value) -> Value:
+        """PyTorch lets a tensor of rank 0 have an axis 0."""
+        return x if x.rank > 0 else self.builder.reshape(x, [1])

@@ -1,0 +1,15 @@
+"""The conversions of ATen operators. Importing a module registers its own."""
+
+from . import attention, control, creation, elementwise, indexing, layers, movement, pooling, reduction
+
+__all__ = [
+    "attention",
+    "control",
+    "creation",
+    "elementwise",
+    "indexing",
+    "layers",
+    "movement",
+    "pooling",
+    "reduction",
+]

@@ -1,0 +1,65 @@
+"""Scaled dot-product attention, in the form that the back end makes one kernel of."""
+
+import math
+
+from ..._compiler import Value
+from ..._errors import ModelError
+from ..call import Call, converts
+from .layers import TRAINING_HINT
+
+
+def _share_heads(call: Call, x: Value, query: Value) -> Value:
+    """Repeats each head of keys or values for the query heads of its group."""
+    if x.rank < 3 or query.rank < 3 or x.shape[-3] in (1, query.shape[-3]) or query.shape[-3] == 1:
+        return x
+    *batch, heads, length, width = x.shape
+    groups = [*batch, heads, query.shape[-3] // heads, length, width]
+    repeated = call.builder.broadcast_to(call.builder.unsqueeze(x, [-3]), groups)
+    return call.builder.reshape(repeated, [*batch, query.shape[-3], length, width])
+
+
+def _scores(call: Call, query: Value, key: Value) -> Value:
+    scale = call.options["scale"]
+    if scale is None:
+        width = query.shape[-1]
+        scale = max(width, 1) ** -0.5 if isinstance(width, int) else call.apply("pow", call.value(width, "float64"), -0.5)
+    columns = call.builder.transpose(key, [*range(key.rank - 2), -1, -2])
+    return call.apply("mul", call.builder.matmul(query, columns), call.value(scale, query.dtype))
+
+
+@converts("scaled_dot_product_attention")
+def _attention(
+    call: Call, query: Value, key: Value, value: Value, mask: Value | None, dropout: float, is_causal: bool
+) -> Value:
+    if dropout > 0:
+        raise ModelError(f"applies dropout, as in training mode\n{TRAINING_HINT}")
+    builder, query = call.builder, call.promoted(query)
+    key, value = (_share_heads(call, call.promoted(x), query) for x in (key, value))
+    scores = _scores(call, query, key)
+    zero = call.value(0, scores.dtype)
+    if mask is not None:
+        is_bool = mask.dtype == "bool"
+        mask = call.apply("select", mask, zero, -math.inf) if is_bool else call.value(mask, scores.dtype)
+    if is_causal:
+        rows, columns = (builder.iota(size) for size in scores.shape[-2:])
+        is_visible = call.apply("less_equal", columns, call.along(rows, 0, 2))
+        bias = call.apply("select", is_visible, mask or zero, -math.inf)
+    else:
+        bias = mask
+    weights = builder.softmax(scores if bias is None else call.apply("add", scores, bias), [-1])
+    result = builder.matmul(weights, value)
+    if mask is None or bias is None:
+        return result
+    # A query that may see no key gives zeros, where softmax gives NaN.
+    is_blind = call.apply("equal", builder.reduce("reduce_max", call.at_least_1d(bias), [-1], True), -math.inf)
+    return call.apply("select", is_blind, zero, result)
+
+
+@converts("_scaled_dot_product_flash_attention_for_cpu")
+def _flash_attention(
+    call: Call, query: Value, key: Value, value: Value, dropout: float, is_causal: bool
+) -> list[Value | None]:
+    """torch.compile gives this form. Only gradients need its second result."""
+    if any(user.args[1] == 1 and user.users for user in call.node.users):
+        raise ModelError("has its log-sum-exp used, which is not supported")
+    return [_attention(call, query, key, value, call.options["attn_mask"], dropout, is_causal), None]

@@ -1,0 +1,41 @@
+"""New tensors, and copies."""
+
+from ..._compiler import Value
+from ..call import Call, converts
+from ..tensors import Operand, is_float
+
+
+@converts("alias clone detach lift_fresh_copy _to_copy prims.convert_element_type")
+def _same(_call: Call, x: Value, *_: object) -> Value:
+    return x
+
+
+@converts("full full_like fill.Scalar fill.Tensor copy")
+def _fill(call: Call, _like: object, content: Operand, *_: object) -> Value:
+    if isinstance(content, Value) and content.rank > call.result.dim():
+        content = call.builder.reshape(content, content.shape[content.rank - call.result.dim() :])
+    return call.full(call.shape, content, call.dtype)
+
+
+@converts("scalar_tensor")
+def _scalar(call: Call, number: Operand) -> Value:
+    return call.value(number, call.dtype)
+
+
+@converts("empty.memory_format empty_strided empty_permuted empty_like new_empty_strided")
+def _empty(call: Call, *_: object) -> Value:
+    return call.full(call.shape, 0, call.dtype)
+
+
+@converts("arange.start_step")
+def _arange(call: Call, start: Operand, _end: Operand, step: Operand) -> Value:
+    dtype = "float64" if is_float(call.dtype) else "int64"
+    result = call.value(call.builder.iota(call.shape[0]), dtype)
+    if step != 1:
+        result = call.apply("mul", result, call.value(step, dtype))
+    return result if start == 0 else call.apply("add", result, call.value(start, dtype))
+
+
+@converts("prims.iota")
+def _iota(call: Call, _length: object) -> Value:
+    return _arange(call, call.options["start"], 0, call.options["step"])

@@ -1,0 +1,71 @@
+"""Reads the files of torch.export.save and torch.jit.save."""
+
+import zipfile
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from .. import _compiler
+from .._errors import InputError, ModelError
+from . import torchscript
+from .program import convert_program, pytorch_errors
+
+Shapes = Mapping[str, Sequence[int | str]]
+
+_SAVING_HINT = "  hint: save the model with torch.export.save or torch.jit.save; torch.save keeps no graph"
+_LEAST_DYNAMIC_SIZE = 2
+
+
+def import_file(path: str, shapes: Shapes) -> _compiler.Module:
+    # Both are archives of one folder. Their contents tell them apart, whatever the file is called.
+    entries = {name.partition("/")[2] for name in _list_archive(path)}
+    if "constants.pkl" in entries:
+        return _import_torchscript(path, shapes)
+    if "data.pkl" in entries:
+        raise ModelError(f'"{path}" is a checkpoint, not a model\n{_SAVING_HINT}')
+    with pytorch_errors(f'load "{path}"'), open(path, "rb") as file:
+        program = torch.export.load(file)
+    return convert_program(program, shapes)
+
+
+def _list_archive(path: str) -> list[str]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.namelist()
+    except OSError as error:
+        raise InputError(f'cannot open "{path}": {error.strerror}') from None
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        raise ModelError(f'"{path}" is not a PyTorch model, or is cut short\n{_SAVING_HINT}') from None
+
+
+def _import_torchscript(path: str, shapes: Shapes) -> _compiler.Module:
+    with pytorch_errors(f'load "{path}"'), open(path, "rb") as file:
+        script = torch.jit.load(file, map_location="cpu")
+    names = torchscript.parameter_names(script)
+    if unknown := [name for name in shapes if name not in names]:
+        raise InputError(f'the model has no input "{unknown[0]}"; it has {names}')
+    examples = dict(zip(names, torchscript.traced_inputs(script), strict=False))
+    for name, shape in shapes.items():
+        examples[name] = _example(shape, examples.get(name))
+    args = tuple(examples[name] for name in names if name in examples)
+    model = torchscript.as_module(script, next((i for i, n in enumerate(names) if n not in examples), len(args)), [])
+
+    dynamic = torch.export.ShapesCollection()
+    for name, shape in shapes.items():
+        named = [axis for axis, size in enumerate(shape) if isinstance(size, str)]
+        dynamic[examples[name]] = dict.fromkeys(named, torch.export.Dim.DYNAMIC)
+    with pytorch_errors("export the model"), torch.no_grad():
+        program = torch.export.export(model, args, dynamic_shapes=dynamic, strict=False)
+    return convert_program(program, shapes)
+
+
+def _example(shape: Sequence[int | str], traced: object) -> torch.Tensor:
+    """A name stands for the traced size, since the model is known to take that."""
+    like = traced if isinstance(traced, torch.Tensor) else torch.empty([0] * len(shape))
+    defaults = like.shape if like.dim() == len(shape) else [0] * len(shape)
+    sizes = [
+        size if isinstance(size, int) else max(default, _LEAST_DYNAMIC_SIZE)
+        for size, default in zip(shape, defaults, strict=True)
+    ]
+    with pytorch_errors(f"make an input of the shape {sizes}"):
+        return torch.empty(sizes, dtype=like.dtype)

@@ -1,0 +1,133 @@
+"""Walks a functional FX graph of ATen operators and converts each node."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .._compiler import Builder, Value
+from .._errors import InternalError, ModelError
+from . import conversions  # noqa: F401 (it fills the table)
+from .call import CONVERSIONS, Call, operator_name
+from .symbols import SYMBOLIC, Symbols
+from .tensors import DTYPES, Constants, dtype_name
+
+_MAX_PLACES_SHOWN = 8
+
+
+class Scope:
+    """One block of the graph that is being built."""
+
+    def __init__(self, outer: Scope | None = None) -> None:
+        self.builder: Builder = Builder(outer.builder) if outer else Builder()
+        self.symbols: Symbols = Symbols(self.builder, outer.symbols if outer else None)
+        self.constants: Constants = outer.constants if outer else Constants()
+        self.values: dict[torch.fx.Node, Any] = {}
+
+    def nested(self) -> Scope:
+        return Scope(self)
+
+    def run(self, module: torch.fx.GraphModule, arguments: Sequence[object]) -> list[Any]:
+        """Adds the graph's nodes, and returns its results."""
+        self.values.update(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
+        for node in module.graph.nodes:
+            if node.op == "get_attr":
+                held = operator.attrgetter(node.target)(module)
+                is_tensor = isinstance(held, torch.Tensor)
+                self.values[node] = self.constants.view(node.target, held) if is_tensor else held
+            elif node.op == "call_function" and not _is_arithmetic_on_numbers(node):
+                self.values[node] = self._convert_with_origin(node)
+        results = self._look_up(module.graph.output_node().args[0])
+        return list(results) if isinstance(results, list | tuple) else [results]
+
+    def _look_up(self, argument: Any) -> Any:
+        def find(node: torch.fx.Node) -> Any:
+            number = node.meta.get("val")
+            if isinstance(number, SYMBOLIC) or node not in self.values:
+                return self.symbols.resolve(number)
+            return self.values[node]
+
+        return torch.fx.map_arg(argument, find)
+
+    def _convert_with_origin(self, node: torch.fx.Node) -> Any:
+        if node.target is operator.getitem:
+            return self.values[node.args[0]][node.args[1]]
+        origin = "/".join(filter(None, (module_path(node), node.name)))
+        self.builder.set_origin(origin)
+        try:
+            return self._conform(node, self._convert(node), node.meta.get("val"))
+        except ModelError as error:
+            raise ModelError(f'node "{origin}" ({node.target}) {error}') from None
+
+    def _convert(self, node: torch.fx.Node) -> Any:
+        args, options = list(self._look_up(node.args)), dict(self._look_up(node.kwargs))
+        schema = node.target._schema.arguments if isinstance(node.target, torch._ops.OpOverload) else []
+        for parameter in schema[len(args) :]:
+            options.setdefault(parameter.name, parameter.default_value)
+            if not parameter.kwarg_only:
+                args.append(options.pop(parameter.name))
+        return CONVERSIONS[operator_name(node.target)](Call(self, node, options), *args)
+
+    def _conform(self, node: torch.fx.Node, result: Any, expected: Any) -> Any:
+        """Gives a result PyTorch's dtype, and learns the sizes that depend on data."""
+        if isinstance(expected, list | tuple) and result is not None:
+            return [self._conform(node, *pair) for pair in zip(result, expected, strict=True)]
+        if not isinstance(result, Value) or not isinstance(expected, torch.Tensor):
+            return result
+        if result.rank != expected.dim() or any(
+            isinstance(ours, int) and isinstance(theirs, int) and ours != theirs
+            for ours, theirs in zip(result.shape, expected.shape, strict=True)
+        ):
+            raise InternalError(f"{node.target} gave the shape {result.shape}, not {list(expected.shape)}")
+        for ours, theirs in zip(result.shape, expected.shape, strict=True):
+            if self.symbols.unknowns(theirs) or node.meta.get("unbacked_bindings"):
+                self.symbols.unify(theirs, ours, "a size")
+        return self.builder.cast(result, dtype_name(expected.dtype))
+
+
+def module_path(node: torch.fx.Node) -> str:
+    """The submodule that a node comes from, as in "features.3.conv"."""
+    stack = node.meta.get("nn_module_stack") or {"": ("", "")}
+    path: str = node.meta.get("custom", {}).get("module_path") or list(stack.values())[-1][0]
+    return path.removeprefix("L['self']").lstrip(".")
+
+
+def check_support(module: torch.fx.GraphModule) -> None:
+    """Raises one error that lists every operator without a conversion."""
+    places: dict[str, dict[str, None]] = {}
+    for graph in (part.graph for part in module.modules() if isinstance(part, torch.fx.GraphModule)):
+        for node in graph.nodes:
+            if node.op == "call_function" and (problem := _problem_with(node)):
+                path = module_path(node)
+                places.setdefault(problem, {})[f'"{path}"' if path else "the top-level module"] = None
+    if not places:
+        return
+    lines = [f"the model uses {len(places)} unsupported operator{'s' if len(places) > 1 else ''}:"]
+    for problem, paths in places.items():
+        more = f" and {len(paths) - _MAX_PLACES_SHOWN} more" if len(paths) > _MAX_PLACES_SHOWN else ""
+        lines.append(f"  {problem}, in {', '.join(list(paths)[:_MAX_PLACES_SHOWN])}{more}")
+    lines.append("  hint: tensorkiln.register_torch_conversion defines an operator in terms of others")
+    raise ModelError("\n".join(lines))
+
+
+def _problem_with(node: torch.fx.Node) -> str | None:
+    if node.target is operator.getitem or _is_arithmetic_on_numbers(node):
+        return None
+    if operator_name(node.target) not in CONVERSIONS:
+        return str(node.target)
+    result = node.meta.get("val")
+    if isinstance(result, torch.Tensor) and result.dtype not in DTYPES:
+        return f"{node.target} giving {result.dtype}"
+    return None
+
+
+def _is_arithmetic_on_numbers(node: torch.fx.Node) -> bool:
+    """Such a node needs no conversion, since PyTorch has worked out a formula for its result."""
+    return (
+        isinstance(node.meta.get("val"), (*SYMBOLIC, int, float))
+        and node.target is not operator.getitem
+        and operator_name(node.target) not in CONVERSIONS
+    )

@@ -1,0 +1,136 @@
+"""Converts an ExportedProgram."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from .. import _compiler
+from .._compiler import Symbolic, Value
+from .._errors import Error, InputError, ModelError
+from . import decompositions
+from .conversions.layers import TRAINING_HINT
+from .graph import Scope, check_support
+from .signature import Dimensions, Signature
+from .symbols import SYMBOLIC
+from .tensors import scalar
+
+
+@contextmanager
+def pytorch_errors(action: str) -> Iterator[None]:
+    """Makes a ModelError of whatever PyTorch raises."""
+    try:
+        with warnings.catch_warnings():
+            # These are about PyTorch's use of its own internals, which our users cannot change.
+            warnings.simplefilter("ignore", FutureWarning)
+            warnings.simplefilter("ignore", DeprecationWarning)
+            yield
+    except Error:
+        raise
+    except Exception as error:
+        raise ModelError(f"PyTorch cannot {action}: {type(error).__name__}: {error}") from error
+
+
+def input_names(program: torch.export.ExportedProgram) -> list[str]:
+    """A name for each leaf of the arguments, tensor or not."""
+    return [spec.arg.name for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
+
+
+def convert_program(program: torch.export.ExportedProgram, shapes: Mapping[str, Dimensions]) -> _compiler.Module:
+    names = input_names(program)
+    if unknown := [name for name in shapes if name not in names]:
+        raise InputError(f'the model has no input "{unknown[0]}"; it has {names}')
+    with pytorch_errors("decompose the model"):
+        functional = program.run_decompositions(decompositions.for_export())
+    _check_stateless(functional)
+    check_support(functional.graph_module)
+
+    scope = Scope()
+    signature = Signature(scope)
+    weights = {**functional.state_dict, **functional.constants}
+    arguments: list[object] = []
+    remaining = iter(names)
+    placeholders = functional.graph.find_nodes(op="placeholder")
+    for spec, node in zip(functional.graph_signature.input_specs, placeholders, strict=True):
+        example = node.meta.get("val")
+        if spec.kind == InputKind.USER_INPUT:
+            name = next(remaining)
+            varies = isinstance(example, (torch.Tensor, *SYMBOLIC))
+            arguments.append(signature.add(name, example, shapes.get(name)) if varies else example)
+        elif isinstance(weights.get(spec.target), torch.Tensor):
+            arguments.append(scope.constants.view(spec.target, weights[spec.target]))
+        else:
+            raise ModelError(f'the model holds "{spec.target or node.name}", which is not a tensor')
+    _require_guards(scope, program)
+
+    results = zip(functional.graph_signature.output_specs, scope.run(functional.graph_module, arguments), strict=True)
+    returned = [result for spec, result in results if spec.kind == OutputKind.USER_OUTPUT]
+    outputs = {
+        name: as_tensor(scope, result)
+        for name, result in zip(_output_names(functional), returned, strict=True)
+        if result is not None
+    }
+    if not outputs:
+        raise ModelError("the model has no outputs")
+    return scope.builder.finish_module(list(signature.inputs.values()), outputs)
+
+
+def as_tensor(scope: Scope, result: Any) -> Value:
+    if isinstance(result, Value):
+        return result
+    if isinstance(result, Symbolic):
+        return scope.builder.sizes([result], [])
+    dtype = {bool: "bool", int: "int64", float: "float64"}.get(type(result))
+    if dtype is None:
+        raise ModelError(f"the model returns {result!r}, which is neither a tensor nor a number")
+    return scalar(dtype, result)
+
+
+def _check_stateless(program: torch.export.ExportedProgram) -> None:
+    kinds = OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION
+    changed = [spec.target for spec in program.graph_signature.output_specs if spec.kind in kinds]
+    if any(name.endswith(("running_mean", "num_batches_tracked")) for name in changed):
+        raise ModelError(f'the model is in training mode: it updates "{changed[0]}"\n{TRAINING_HINT}')
+    if changed:
+        raise ModelError(
+            f"the model changes {changed} as it runs, but an artifact keeps nothing between runs\n"
+            "  hint: pass that state as an input and return its new value"
+        )
+
+
+def _require_guards(scope: Scope, program: torch.export.ExportedProgram) -> None:
+    """Checks at run time what PyTorch assumed of the sizes when it chose a path through the model."""
+    examples = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+    sizes = [size for example in examples for size in getattr(example, "shape", [example])]
+    number = next((size for size in sizes if isinstance(size, SYMBOLIC)), None)
+    if number is None:
+        return
+    scope.builder.set_origin("inputs")
+    for guard in number.node.shape_env.guards:
+        condition = number.node.shape_env.replace(guard.expr)
+        # Unequal to 0 or 1 is assumed for the sake of strides and broadcasting, and we check the latter.
+        is_about_strides = type(condition).__name__ == "Unequality" and condition.rhs in (0, 1)
+        if not is_about_strides and scope.symbols.knows(condition):
+            message = f"has sizes for which the model was not exported: it needs {condition}"
+            scope.builder.require(scope.symbols.slack(condition), message, [])
+
+
+def _output_names(program: torch.export.ExportedProgram) -> list[str]:
+    """The keys on the way to each leaf of the result, as in "logits" and "output_1_boxes"."""
+    spec = program.call_spec.out_spec
+    try:
+        paths = pytree.tree_flatten_with_path(spec.unflatten(range(spec.num_leaves)))[0]
+    except Exception:  # A user's container may not take numbers, or may not name its parts.
+        paths = []
+    names = {}
+    for path, position in paths:
+        keys = [str(getattr(key, "key", getattr(key, "name", getattr(key, "idx", key)))) for key in path]
+        is_named = bool(path) and not isinstance(path[0], pytree.SequenceKey)
+        names[position] = "_".join(keys if is_named else ["output", *keys])
+    if len(set(names.values())) != spec.num_leaves:
+        return [f"output_{position}" for position in range(spec.num_leaves)]
+    return [names[position] for position in range(spec.num_leaves)]

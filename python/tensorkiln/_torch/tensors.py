@@ -1,0 +1,53 @@
+"""PyTorch's dtypes and tensors, as the builder takes them."""
+
+import torch
+
+from .. import _compiler
+from .._compiler import Symbolic, Value
+from .._errors import ModelError
+
+Size = int | Symbolic
+Operand = Value | Size | float
+
+_NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64"
+DTYPES: dict[torch.dtype, str] = {getattr(torch, name): name for name in _NAMES.split()}
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    if dtype not in DTYPES:
+        raise ModelError(f"has the dtype {dtype}, which is not supported")
+    return DTYPES[dtype]
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def working_type(dtype: str) -> str:
+    """Like PyTorch, we do the arithmetic of 16-bit floats in float32 and round once."""
+    return "float32" if dtype.endswith("float16") else dtype
+
+
+def scalar(dtype: str, number: float) -> Value:
+    if isinstance(number, complex):
+        raise ModelError(f"uses the complex number {number}, which is not supported")
+    if isinstance(number, int) and not is_float(dtype):
+        return _compiler.integer_scalar(dtype, (number + 2**63) % 2**64 - 2**63)
+    return _compiler.real_scalar(dtype, float(number))
+
+
+class Constants:
+    """Views of tensors' own memory. Tied weights become one constant."""
+
+    def __init__(self) -> None:
+        self._known: dict[object, Value] = {}
+
+    def view(self, name: str, tensor: torch.Tensor) -> Value:
+        if tensor.is_meta or tensor.layout != torch.strided or tensor.dtype not in DTYPES:
+            kind = f"{tensor.dtype}, {tensor.layout}, on {tensor.device}"
+            raise ModelError(f'weight "{name}" is not a dense tensor of real numbers in memory: {kind}')
+        tensor = tensor.detach().resolve_neg().cpu()
+        key = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+        if key not in self._known:
+            self._known[key] = _compiler.constant(name, (tensor, False))
+        return self._known[key]

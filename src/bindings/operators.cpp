@@ -1,0 +1,110 @@
+#include <algorithm>
+#include <array>
+
+#include "bindings/builder.h"
+#include "bindings/convert.h"
+#include "bindings/ir_casters.h"
+#include "ops/activation.h"
+#include "ops/concat.h"
+#include "ops/constants.h"
+#include "ops/conv.h"
+#include "ops/elementwise.h"
+#include "ops/gather.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
+#include "ops/normalize.h"
+#include "ops/pad.h"
+#include "ops/pool.h"
+#include "ops/reduce.h"
+
+namespace kiln::bindings {
+namespace {
+
+using namespace ops;
+using ir::Builder;
+using ir::Integers;
+using ir::Value;
+using sym::Exprs;
+
+/// The operators that Python chooses by name.
+constexpr std::array kNamed{
+    &kNeg,       &kAbs,       &kNot,        &kFloor,     &kCeil,       &kRound,  &kSqrt,      &kExp,
+    &kExpm1,     &kLog,       &kLog1p,      &kTanh,      &kErf,        &kSin,    &kCos,       &kTan,
+    &kAsin,      &kAcos,      &kAtan,       &kSinh,      &kCosh,       &kAsinh,  &kAcosh,     &kAtanh,
+    &kAdd,       &kSub,       &kMul,        &kDiv,       &kRem,        &kMin,    &kMax,       &kPow,
+    &kAnd,       &kOr,        &kXor,        &kShiftLeft, &kShiftRight, &kEqual,  &kLess,      &kLessEqual,
+    &kSelect,    &kFloorMod,  &kIntegerPow, &kSign,      &kIsNan,      &kIsInf,  &kRelu,      &kSigmoid,
+    &kSoftplus,  &kMish,      &kHardSwish,  &kGelu,      &kGeluTanh,   &kPRelu,  &kReduceSum, &kReduceProd,
+    &kReduceMin, &kReduceMax, &kReduceAny,  &kReduceAll, &kReduceMean, &kArgMin, &kArgMax,    &kPadReflect,
+    &kPadEdge,   &kPadWrap};
+
+const ir::Op& named(const std::string& name) {
+  const auto* found = std::ranges::find(kNamed, name, &ir::Op::name);
+  if (found == kNamed.end()) throw InputError("no operator is called {}", quote(name));
+  return **found;
+}
+
+void bindByName(nb::class_<Builder>& builder) {
+  builder
+      .def("apply", [](Builder& self, const std::string& op,
+                       ir::Values inputs) { return self.add(named(op), std::move(inputs)); })
+      .def("reduce", [](Builder& self, const std::string& op, const Value& x, const Integers& axes,
+                        bool keepDims) { return ops::reduce(self, named(op), x, axes, keepDims); })
+      .def("arg_reduce", [](Builder& self, const std::string& op, const Value& x, int64_t axis,
+                            bool keepDims) { return argReduce(self, named(op), x, axis, keepDims); })
+      .def("pad_from_input",
+           [](Builder& self, const std::string& op, const Value& x, const Exprs& before, const Exprs& after) {
+             return padFromInput(self, named(op), x, before, after);
+           });
+}
+
+void bindMovement(nb::class_<Builder>& builder) {
+  builder.def("cast", ops::cast)
+      .def("bitcast", ops::bitcast)
+      .def("reshape", reshape)
+      .def("unsqueeze", unsqueeze)
+      .def("transpose", transpose)
+      .def("slice", sliceAxis)
+      .def("broadcast_to", broadcastTo)
+      .def("concat", concat)
+      .def("pad", pad)
+      .def("iota", iota)
+      .def("sizes", sizes)
+      .def("gather", gather)
+      .def("gather_elements", gatherElements)
+      .def("gather_nd", gatherNd);
+}
+
+void bindLayers(nb::class_<Builder>& builder) {
+  const nb::arg required;
+  const auto optional = nb::arg().none();
+  builder.def("matmul", matmul)
+      .def("conv", conv, required, required, optional, required, required)
+      .def("conv_transpose", convTranspose, required, required, optional, required, required)
+      .def("max_pool", maxPool)
+      .def("max_pool_indices", maxPoolIndices)
+      .def("sum_pool", sumPool)
+      .def("avg_pool", avgPool)
+      .def("elu", elu)
+      .def("hard_sigmoid", hardSigmoid)
+      .def("softmax", softmax)
+      .def("log_softmax", logSoftmax)
+      .def("layer_norm", layerNorm, required, optional, optional, required, required)
+      .def("rms_norm", rmsNorm, required, optional, required, required)
+      .def("batch_norm", batchNorm)
+      .def("group_norm", groupNorm);
+}
+
+}  // namespace
+
+void bindOperators(nb::module_& module, nb::class_<Builder>& builder) {
+  module.def("real_scalar", scalar);
+  module.def("integer_scalar", integerScalar);
+  nb::class_<Window>(module, "Window").def(nb::init<Integers, Integers, Exprs, Exprs>());
+  nb::class_<Pooling>(module, "Pooling").def(nb::init<Integers, Window, bool>());
+  bindByName(builder);
+  bindMovement(builder);
+  bindLayers(builder);
+}
+
+}  // namespace kiln::bindings
