@@ -36,7 +36,10 @@ class _Entry:
 
 
 def compile_graph(
-    graph: torch.fx.GraphModule, examples: Sequence[Any], options: Mapping[str, object] | None = None, mode: Any = None
+    graph: torch.fx.GraphModule,
+    examples: Sequence[Any],
+    options: Mapping[str, object] | None = None,
+    mode: Any = None,
 ) -> Any:
     if options or mode not in (None, "default"):
         raise InputError("the tensorkiln back end takes neither a mode nor options")
@@ -74,7 +77,9 @@ class _CompiledGraph:
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         model, positions = self._model_for(arguments)
-        outputs = iter(model.run({name: (_exchangeable(arguments[i]), False) for name, i in positions.items()}))
+        outputs = iter(
+            model.run({name: (_exchangeable(arguments[i]), False) for name, i in positions.items()})
+        )
         return [finish and finish(_to_torch(*next(outputs))) for finish in self._finishers]
 
     def _model_for(self, arguments: list[Any]) -> tuple[_runtime.Model, dict[str, int]]:
@@ -99,7 +104,9 @@ class _CompiledGraph:
         values = list(self._examples)
         positions = {}
         # Tensors come first, since their shapes define most of the numbers.
-        for position, example in sorted(enumerate(self._examples), key=lambda pair: isinstance(pair[1], SYMBOLIC)):
+        for position, example in sorted(
+            enumerate(self._examples), key=lambda pair: isinstance(pair[1], SYMBOLIC)
+        ):
             name = f"argument_{position}"
             if position in self._weights:
                 values[position] = scope.constants.view(name, arguments[position])

@@ -84,4 +84,6 @@ def _fmin(a: Tensor, b: Tensor) -> Tensor:
 @_defines(aten.round.decimals)
 def _round(x: Tensor, *, decimals: int) -> Tensor:
     wide, factor = x.to(torch.promote_types(x.dtype, torch.float32)), 10 ** abs(decimals)
-    return ((wide * factor).round() / factor if decimals >= 0 else (wide / factor).round() * factor).to(x.dtype)
+    return ((wide * factor).round() / factor if decimals >= 0 else (wide / factor).round() * factor).to(
+        x.dtype
+    )

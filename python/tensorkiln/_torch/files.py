@@ -4,6 +4,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 
 import torch
+from torch.jit._serialization import load as load_script
 
 from .. import _compiler
 from .._errors import InputError, ModelError
@@ -40,7 +41,7 @@ def _list_archive(path: str) -> list[str]:
 
 def _import_torchscript(path: str, shapes: Shapes) -> _compiler.Module:
     with pytorch_errors(f'load "{path}"'), open(path, "rb") as file:
-        script = torch.jit.load(file, map_location="cpu")
+        script = load_script(file, map_location="cpu")
     names = torchscript.parameter_names(script)
     if unknown := [name for name in shapes if name not in names]:
         raise InputError(f'the model has no input "{unknown[0]}"; it has {names}')
@@ -48,7 +49,9 @@ def _import_torchscript(path: str, shapes: Shapes) -> _compiler.Module:
     for name, shape in shapes.items():
         examples[name] = _example(shape, examples.get(name))
     args = tuple(examples[name] for name in names if name in examples)
-    model = torchscript.as_module(script, next((i for i, n in enumerate(names) if n not in examples), len(args)), [])
+    model = torchscript.as_module(
+        script, next((i for i, n in enumerate(names) if n not in examples), len(args)), []
+    )
 
     dynamic = torch.export.ShapesCollection()
     for name, shape in shapes.items():

@@ -37,10 +37,14 @@ def pytorch_errors(action: str) -> Iterator[None]:
 
 def input_names(program: torch.export.ExportedProgram) -> list[str]:
     """A name for each leaf of the arguments, tensor or not."""
-    return [spec.arg.name for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
+    return [
+        spec.arg.name for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT
+    ]
 
 
-def convert_program(program: torch.export.ExportedProgram, shapes: Mapping[str, Dimensions]) -> _compiler.Module:
+def convert_program(
+    program: torch.export.ExportedProgram, shapes: Mapping[str, Dimensions]
+) -> _compiler.Module:
     names = input_names(program)
     if unknown := [name for name in shapes if name not in names]:
         raise InputError(f'the model has no input "{unknown[0]}"; it has {names}')
@@ -67,7 +71,9 @@ def convert_program(program: torch.export.ExportedProgram, shapes: Mapping[str, 
             raise ModelError(f'the model holds "{spec.target or node.name}", which is not a tensor')
     _require_guards(scope, program)
 
-    results = zip(functional.graph_signature.output_specs, scope.run(functional.graph_module, arguments), strict=True)
+    results = zip(
+        functional.graph_signature.output_specs, scope.run(functional.graph_module, arguments), strict=True
+    )
     returned = [result for spec, result in results if spec.kind == OutputKind.USER_OUTPUT]
     outputs = {
         name: as_tensor(scope, result)

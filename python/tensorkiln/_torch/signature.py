@@ -27,7 +27,9 @@ class Signature:
         self._scope.builder.set_origin(name)
         try:
             is_tensor = isinstance(example, torch.Tensor)
-            self.inputs[name] = self._tensor(name, example, wanted) if is_tensor else self._number(name, example)
+            self.inputs[name] = (
+                self._tensor(name, example, wanted) if is_tensor else self._number(name, example)
+            )
         except ModelError as error:
             raise ModelError(f'input "{name}" {error}') from None
         return self.inputs[name]
@@ -48,7 +50,9 @@ class Signature:
             return value
         value = _compiler.parameter(name, "int64", [])
         lowest, highest = _bounds(example, *INT64_RANGE)
-        self._scope.symbols.unify(example, self._scope.builder.read_sizes(value, lowest, highest)[0], "a value")
+        self._scope.symbols.unify(
+            example, self._scope.builder.read_sizes(value, lowest, highest)[0], "a value"
+        )
         return value
 
     def _dimension(self, name: str, axis: int, number: Any, wanted: int | str | None) -> Size:

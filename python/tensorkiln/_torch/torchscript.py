@@ -18,7 +18,9 @@ from .._errors import InputError, ModelError
 def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     if rounding_mode is None:
         return a / b
-    if rounding_mode == "floor" or torch.fx.experimental.symbolic_shapes.statically_known_true((a >= 0) & (b > 0)):
+    if rounding_mode == "floor" or torch.fx.experimental.symbolic_shapes.statically_known_true(
+        (a >= 0) & (b > 0)
+    ):
         return a // b
     return torch.sym_int(a / b)
 
@@ -78,7 +80,13 @@ _BUILT_IN: dict[str, Callable[..., Any]] = {
     "aten::warn": lambda *_: None,
 }
 
-_READS_NUMBER = ("aten::Int", "aten::Float", "aten::ScalarImplicit", "aten::IntImplicit", "aten::FloatImplicit")
+_READS_NUMBER = (
+    "aten::Int",
+    "aten::Float",
+    "aten::ScalarImplicit",
+    "aten::IntImplicit",
+    "aten::FloatImplicit",
+)
 
 
 def parameter_names(script: Any) -> list[str]:
@@ -102,7 +110,9 @@ def as_module(script: Any, positional: int, keywords: Sequence[str]) -> torch.nn
                 f"  hint: give from_torch example inputs, or give kiln compile --shape {parameter.name}=SIZES"
             )
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    signature = inspect.Signature([inspect.Parameter(p.name, kind, default=p.default_value) for p in parameters])
+    signature = inspect.Signature(
+        [inspect.Parameter(p.name, kind, default=p.default_value) for p in parameters]
+    )
     graph = script.inlined_graph if isinstance(script, torch.jit.ScriptModule) else script.graph.copy()
     torch._C._jit_pass_inline(graph)
     receiver = [script._c] if isinstance(script, torch.jit.ScriptModule) else []

@@ -22,7 +22,11 @@ def _scores(call: Call, query: Value, key: Value) -> Value:
     scale = call.options["scale"]
     if scale is None:
         width = query.shape[-1]
-        scale = max(width, 1) ** -0.5 if isinstance(width, int) else call.apply("pow", call.value(width, "float64"), -0.5)
+        scale = (
+            max(width, 1) ** -0.5
+            if isinstance(width, int)
+            else call.apply("pow", call.value(width, "float64"), -0.5)
+        )
     columns = call.builder.transpose(key, [*range(key.rank - 2), -1, -2])
     return call.apply("mul", call.builder.matmul(query, columns), call.value(scale, query.dtype))
 
@@ -51,7 +55,9 @@ def _attention(
     if mask is None or bias is None:
         return result
     # A query that may see no key gives zeros, where softmax gives NaN.
-    is_blind = call.apply("equal", builder.reduce("reduce_max", call.at_least_1d(bias), [-1], True), -math.inf)
+    is_blind = call.apply(
+        "equal", builder.reduce("reduce_max", call.at_least_1d(bias), [-1], True), -math.inf
+    )
     return call.apply("select", is_blind, zero, result)
 
 

@@ -51,7 +51,9 @@ def _item(call: Call, x: Value) -> object:
     if isinstance(number, torch.SymFloat):
         call.scope.symbols.define_real(number, x)
     elif not isinstance(number, float):
-        (size,) = call.builder.read_sizes(call.value(x, "int64"), *((0, 1) if x.dtype == "bool" else INT64_RANGE))
+        (size,) = call.builder.read_sizes(
+            call.value(x, "int64"), *((0, 1) if x.dtype == "bool" else INT64_RANGE)
+        )
         call.scope.symbols.unify(number, size, "a value")
     return number
 
@@ -64,7 +66,11 @@ def _fails(message: str) -> str:
 @converts("_assert_scalar")
 def _assert_scalar(call: Call, _condition: object, message: str) -> None:
     condition = call.example(0)
-    slack = call.scope.symbols.slack(condition.node.expr) if isinstance(condition, torch.SymBool) else bool(condition) - 1
+    slack = (
+        call.scope.symbols.slack(condition.node.expr)
+        if isinstance(condition, torch.SymBool)
+        else bool(condition) - 1
+    )
     call.builder.require(slack, _fails(message), [])
 
 

@@ -10,7 +10,9 @@ from ..._compiler import Value
 from ..call import Call, converts
 from ..tensors import Operand, dtype_name, is_float
 
-_SAME_NAME = "abs neg sqrt exp expm1 log log1p tanh erf sin cos tan asin acos atan sinh cosh asinh acosh atanh"
+_SAME_NAME = (
+    "abs neg sqrt exp expm1 log log1p tanh erf sin cos tan asin acos atan sinh cosh asinh acosh atanh"
+)
 _DIRECT = {
     **{name: name for name in (*_SAME_NAME.split(), "relu", "sigmoid", "mish")},
     "hardswish": "hard_swish",
@@ -135,7 +137,12 @@ def _atan2(call: Call, ordinate: Value, abscissa: Value) -> Value:
     y, x = call.promoted(ordinate), call.promoted(abscissa)
     height, width = call.apply("abs", y), call.apply("abs", x)
     # The ratio of two zeros or two infinities is NaN, though the angle is defined.
-    slope = call.apply("select", call.apply("equal", height, width), call.apply("sign", height), call.apply("div", height, width))
+    slope = call.apply(
+        "select",
+        call.apply("equal", height, width),
+        call.apply("sign", height),
+        call.apply("div", height, width),
+    )
     angle = call.apply("atan", slope)
     angle = call.apply("select", _sign_bit(call, x), call.apply("sub", math.pi, angle), angle)
     return call.apply("select", _sign_bit(call, y), call.apply("neg", angle), angle)
@@ -165,7 +172,9 @@ for _op in ("and", "or", "xor", "not"):
 
 @converts("where.self")
 def _where(call: Call, condition: Value, a: Value, b: Value) -> Value:
-    return call.apply("select", call.value(condition, "bool"), call.value(a, call.dtype), call.value(b, call.dtype))
+    return call.apply(
+        "select", call.value(condition, "bool"), call.value(a, call.dtype), call.value(b, call.dtype)
+    )
 
 
 @converts("clamp clamp.Tensor hardtanh")

@@ -41,7 +41,9 @@ class _Selection:
 
     def coordinates(self) -> Value:
         call = self._call
-        columns = [call.builder.unsqueeze(call.value(index, "int64"), [-1]) for index in self.by_axis.values()]
+        columns = [
+            call.builder.unsqueeze(call.value(index, "int64"), [-1]) for index in self.by_axis.values()
+        ]
         shape = functools.reduce(lambda a, b: call.apply("add", a, b), columns).shape
         return call.builder.concat([call.builder.broadcast_to(column, shape) for column in columns], -1)
 

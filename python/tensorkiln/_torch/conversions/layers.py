@@ -10,7 +10,9 @@ from ..._errors import ModelError
 from ..call import Call, converts
 from ..tensors import Operand, Size, working_type
 
-TRAINING_HINT = "  hint: TensorKiln compiles for inference; call model.eval() before importing, exporting or tracing"
+TRAINING_HINT = (
+    "  hint: TensorKiln compiles for inference; call model.eval() before importing, exporting or tracing"
+)
 
 _Item = TypeVar("_Item")
 
@@ -66,9 +68,14 @@ def _convolution(
     before = after = per_axis(padding, rank)
     if transposed:
         after = [pad - extra for pad, extra in zip(before, per_axis(output_padding, rank), strict=True)]
-    strides, dilations = fixed(per_axis(stride, rank), "a stride"), fixed(per_axis(dilation, rank), "a dilation")
+    strides, dilations = (
+        fixed(per_axis(stride, rank), "a stride"),
+        fixed(per_axis(dilation, rank), "a dilation"),
+    )
     convolve = call.builder.conv_transpose if transposed else call.builder.conv
-    return convolve(x, weight, bias, Window(strides, dilations, before, after), *fixed([groups], "a group count"))
+    return convolve(
+        x, weight, bias, Window(strides, dilations, before, after), *fixed([groups], "a group count")
+    )
 
 
 def _statistics(call: Call, x: Value, axes: Sequence[int], epsilon: float) -> list[Value]:
@@ -135,7 +142,13 @@ def _batch_norm(
 
 @converts("_native_batch_norm_legit.no_stats")
 def _batch_norm_of_batch(
-    call: Call, x: Value, scale: Value | None, bias: Value | None, _training: bool, _momentum: float, epsilon: float
+    call: Call,
+    x: Value,
+    scale: Value | None,
+    bias: Value | None,
+    _training: bool,
+    _momentum: float,
+    epsilon: float,
 ) -> list[Value]:
     """Instance normalisation arrives as this."""
     axes = [0, *range(2, x.rank)]

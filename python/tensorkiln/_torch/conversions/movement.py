@@ -61,7 +61,9 @@ def _slice(call: Call, x: Value, axis: int, start: Size | None, end: Size | None
 
 @converts("select.int")
 def _select(call: Call, x: Value, axis: int, index: Size) -> Value:
-    return call.builder.reshape(call.builder.slice(x, axis, _from_start(index, x.shape[axis]), 1, 1), call.shape)
+    return call.builder.reshape(
+        call.builder.slice(x, axis, _from_start(index, x.shape[axis]), 1, 1), call.shape
+    )
 
 
 @converts("split_with_sizes")
@@ -70,7 +72,9 @@ def _split(call: Call, x: Value, sizes: list[Size], axis: int) -> list[Value]:
 
 
 @converts("slice_scatter")
-def _slice_scatter(call: Call, x: Value, part: Value, axis: int, start: Size | None, _end: object, step: Size) -> Value:
+def _slice_scatter(
+    call: Call, x: Value, part: Value, axis: int, start: Size | None, _end: object, step: Size
+) -> Value:
     builder, size, count = call.builder, x.shape[axis], part.shape[axis]
     first, part = _slice_start(start, size), call.value(part, x.dtype)
     if count == 0:
@@ -107,7 +111,9 @@ def _flip(call: Call, x: Value, axes: list[int]) -> Value:
 def _repeat(call: Call, x: Value, counts: list[Size]) -> Value:
     shape = [*[1] * (len(counts) - x.rank), *x.shape]
     spaced = call.builder.reshape(x, [size for old in shape for size in (1, old)])
-    tiled = call.builder.broadcast_to(spaced, [size for pair in zip(counts, shape, strict=True) for size in pair])
+    tiled = call.builder.broadcast_to(
+        spaced, [size for pair in zip(counts, shape, strict=True) for size in pair]
+    )
     return call.builder.reshape(tiled, call.shape)
 
 

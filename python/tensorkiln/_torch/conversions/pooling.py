@@ -10,7 +10,12 @@ from .layers import fixed, per_axis
 
 
 def _pooling(
-    rank: int, kernel: list[Size], stride: list[Size], padding: list[Size], dilation: list[int], ceil_mode: bool
+    rank: int,
+    kernel: list[Size],
+    stride: list[Size],
+    padding: list[Size],
+    dilation: list[int],
+    ceil_mode: bool,
 ) -> Pooling:
     pads = per_axis(padding, rank)
     window = Window(fixed(per_axis(stride or kernel, rank), "a stride"), per_axis(dilation, rank), pads, pads)

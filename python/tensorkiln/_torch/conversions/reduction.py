@@ -35,7 +35,9 @@ for _names, _op in {
 
 @converts("any any.dim any.dims")
 def _any(call: Call, x: Value, axes: Axes = None, keep: bool = False) -> Value:
-    return call.builder.reduce("reduce_any", call.value(x, "bool"), [] if axes == [] else _axes(x, axes), keep)
+    return call.builder.reduce(
+        "reduce_any", call.value(x, "bool"), [] if axes == [] else _axes(x, axes), keep
+    )
 
 
 def _position(op: str, call: Call, x: Value, axis: int | None, keep: bool) -> Value:
