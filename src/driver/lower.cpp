@@ -35,6 +35,7 @@ class ProgramWriter {
     format::ProgramT& program = lowered_.program;
     for (const ir::Value& input : module.inputs()) {
       for (const sym::Expr& size : input->type.shape) code_.declare(size);
+      checkInputRanges(input);
       giveRegister(input);
       program.inputs.push_back(port(input->name, input));
     }
@@ -156,21 +157,33 @@ class ProgramWriter {
     for (size_t i = 0; i < node.defines.size(); ++i) {
       const sym::Expr& symbol = node.defines[i];
       code_.readSize(symbol, {source.buffer(), source.offset() + i * sizeof(int64_t)});
-      // Nothing may be assumed of the value yet, so the checks work on a symbol without a range.
-      const sym::Expr raw = sym::symbol("raw");
-      code_.assign({{raw, symbol}});
-      const auto [lowest, highest] = symbol.asAtom()->range;
-      if (lowest != INT64_MIN) {
-        code_.require({sym::min(sym::max(raw, lowest - 1), lowest) - lowest,
-                       "needs a value of at least {}, not {}",
-                       {lowest, raw}},
-                      node.origin);
-      }
-      if (highest != INT64_MAX) {
-        code_.require(
-            {highest - sym::max(raw, highest), "needs a value of at most {}, not {}", {highest, raw}},
-            node.origin);
-      }
+      checkRange(symbol, "a value", node.origin);
+    }
+  }
+
+  void checkInputRanges(const ir::Value& input) {
+    for (const sym::Expr& size : input->type.shape) {
+      if (size.isConstant()) continue;
+      const auto [lowest, highest] = size.asAtom()->range;
+      if (lowest > 0 || highest < sym::kMaxSize) checkRange(size, "a size", input->name);
+    }
+  }
+
+  void checkRange(const sym::Expr& symbol, const std::string& what, const std::string& origin) {
+    // Nothing may be assumed of the value yet, so the checks work on a symbol without a range.
+    const sym::Expr raw = sym::symbol("raw");
+    code_.assign({{raw, symbol}});
+    const auto [lowest, highest] = symbol.asAtom()->range;
+    if (lowest != INT64_MIN) {
+      code_.require({sym::min(sym::max(raw, lowest - 1), lowest) - lowest,
+                     "needs " + what + " of at least {}, not {}",
+                     {lowest, raw}},
+                    origin);
+    }
+    if (highest != INT64_MAX) {
+      code_.require(
+          {highest - sym::max(raw, highest), "needs " + what + " of at most {}, not {}", {highest, raw}},
+          origin);
     }
   }
 
@@ -254,7 +267,8 @@ class ProgramWriter {
 
 }  // namespace
 
-Lowered lower(const ir::Module& module, const schedule::Machine& machine, schedule::Choices& choices, bool fuse) {
+Lowered lower(const ir::Module& module, const schedule::Machine& machine, schedule::Choices& choices,
+              bool fuse) {
   const auto attempt = [&](std::map<const std::byte*, schedule::Weights> sharedPanels) {
     Lowered lowered;
     choices.decisions.clear();
