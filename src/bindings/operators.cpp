@@ -1,3 +1,5 @@
+#include <nanobind/stl/string_view.h>
+
 #include <algorithm>
 #include <array>
 
@@ -5,6 +7,7 @@
 #include "bindings/convert.h"
 #include "bindings/ir_casters.h"
 #include "ops/activation.h"
+#include "ops/compact.h"
 #include "ops/concat.h"
 #include "ops/constants.h"
 #include "ops/conv.h"
@@ -16,6 +19,12 @@
 #include "ops/pad.h"
 #include "ops/pool.h"
 #include "ops/reduce.h"
+#include "ops/resize.h"
+#include "ops/scan.h"
+#include "ops/scatter.h"
+#include "ops/sort.h"
+#include "ops/views.h"
+#include "ops/warp.h"
 
 namespace kiln::bindings {
 namespace {
@@ -36,7 +45,7 @@ constexpr std::array kNamed{
     &kSelect,    &kFloorMod,  &kIntegerPow, &kSign,      &kIsNan,      &kIsInf,  &kRelu,      &kSigmoid,
     &kSoftplus,  &kMish,      &kHardSwish,  &kGelu,      &kGeluTanh,   &kPRelu,  &kReduceSum, &kReduceProd,
     &kReduceMin, &kReduceMax, &kReduceAny,  &kReduceAll, &kReduceMean, &kArgMin, &kArgMax,    &kPadReflect,
-    &kPadEdge,   &kPadWrap};
+    &kPadEdge,   &kPadWrap,   &kCumSum,     &kCumProd};
 
 const ir::Op& named(const std::string& name) {
   const auto* found = std::ranges::find(kNamed, name, &ir::Op::name);
@@ -46,6 +55,8 @@ const ir::Op& named(const std::string& name) {
 
 void bindByName(nb::class_<Builder>& builder) {
   builder
+      .def("scan", [](Builder& self, const std::string& op, const Value& x,
+                      int64_t axis) { return scan(self, named(op), x, axis); })
       .def("apply", [](Builder& self, const std::string& op,
                        ir::Values inputs) { return self.add(named(op), std::move(inputs)); })
       .def("reduce", [](Builder& self, const std::string& op, const Value& x, const Integers& axes,
@@ -70,6 +81,21 @@ void bindMovement(nb::class_<Builder>& builder) {
       .def("pad", pad)
       .def("iota", iota)
       .def("sizes", sizes)
+      .def("frames", frames)
+      .def("repeat_each", repeatEach);
+}
+
+void bindIndexing(nb::class_<Builder>& builder) {
+  builder.def("scatter_elements", scatterElements)
+      .def("scatter_nd", scatterNd)
+      .def("nonzero", nonZero)
+      .def("top_positions", topPositions)
+      .def("grid_sample", gridSample)
+      .def("resample",
+           [](Builder& self, const Value& x, int64_t axis, const Value& coordinates, bool cubic, double slope,
+              const Value& sharpness, const sym::Expr& reach, bool excludeOutside) {
+             return resample(self, x, axis, coordinates, {{cubic, slope}, sharpness, reach, excludeOutside});
+           })
       .def("gather", gather)
       .def("gather_elements", gatherElements)
       .def("gather_nd", gatherNd);
@@ -104,6 +130,7 @@ void bindOperators(nb::module_& module, nb::class_<Builder>& builder) {
   nb::class_<Pooling>(module, "Pooling").def(nb::init<Integers, Window, bool>());
   bindByName(builder);
   bindMovement(builder);
+  bindIndexing(builder);
   bindLayers(builder);
 }
 

@@ -17,10 +17,9 @@ Table = dict[Any, Callable[..., Any]]
 # What PyTorch can decompose but leaves alone by default.
 _ALSO_DECOMPOSED = """
     _addmm_activation _batch_norm_no_update _native_batch_norm_legit adaptive_max_pool2d adaptive_max_pool3d
-    addmv bucketize col2im dist embedding_dense_backward grid_sampler_2d max_pool2d_with_indices_backward
+    addmv bucketize col2im dist embedding_dense_backward max_pool2d_with_indices_backward
     narrow_copy native_batch_norm native_group_norm_backward native_layer_norm_backward permute_copy
-    tril_indices triu_indices unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_nearest2d
-    upsample_trilinear3d view_copy
+    tril_indices triu_indices unbind_copy view_copy
 """
 
 _USERS: Table = {}

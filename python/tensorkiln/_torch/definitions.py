@@ -27,14 +27,11 @@ def _diagonal_indices(matrices: Tensor, offset: int) -> tuple[Tensor, Tensor]:
     return steps + row, steps + column
 
 
-@_defines(aten.diagonal_copy.default)
+@_defines(aten.diagonal.default, aten.diagonal_copy.default)
 def _diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     matrices = x.movedim((dim1, dim2), (-2, -1))
     rows, columns = _diagonal_indices(matrices, offset)
     return matrices[..., rows, columns]
-
-
-DEFINITIONS[aten.diagonal.default] = _diagonal
 
 
 @_defines(aten.diagonal_scatter.default)
@@ -42,15 +39,6 @@ def _diagonal_scatter(x: Tensor, part: Tensor, offset: int = 0, dim1: int = 0, d
     matrices = x.movedim((dim1, dim2), (-2, -1))
     indices = [*[None] * (x.dim() - 2), *_diagonal_indices(matrices, offset)]
     return aten.index_put(matrices, indices, part).movedim((-2, -1), (dim1, dim2))
-
-
-@_defines(aten.unfold.default, aten.unfold_copy.default)
-def _unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
-    if x.dim() == 0:
-        return x.expand(size).clone()
-    dim %= x.dim()
-    starts = torch.arange((x.shape[dim] - size) // step + 1) * step
-    return aten.index(x, [*[None] * dim, starts[:, None] + torch.arange(size)]).movedim(dim + 1, -1)
 
 
 @_defines(aten._cdist_forward.default)
@@ -87,3 +75,101 @@ def _round(x: Tensor, *, decimals: int) -> Tensor:
     return ((wide * factor).round() / factor if decimals >= 0 else (wide / factor).round() * factor).to(
         x.dtype
     )
+
+
+@_defines(aten.masked_scatter.default)
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    # Position 0 is a spare, read where the mask is false.
+    positions = mask.flatten().cumsum(0).view(mask.shape) * mask
+    return torch.where(
+        mask, torch.cat([source.new_zeros(1), source.flatten()])[positions.flatten()].view(x.shape), x
+    )
+
+
+@_defines(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
+def _embedding_bag(
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    _scale_gradient: bool = False,
+    mode: int = 0,
+    _sparse: bool = False,
+    weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding: int = -1,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Only gradients need the results after the first."""
+    count, spare = indices.shape[0], offsets.shape[0] - include_last_offset
+    starts = torch.zeros(count + 1, dtype=torch.int64).index_add(
+        0, offsets, torch.ones_like(offsets, dtype=torch.int64)
+    )
+    bags = torch.where(indices == padding, spare, starts.cumsum(0)[:count] - 1)
+    rows = table[indices] if weights is None else table[indices] * weights[:, None]
+    pooled = table.new_zeros(spare + 1, table.shape[1]).scatter_reduce(
+        0, bags[:, None].expand_as(rows), rows, ("sum", "mean", "amax")[mode], include_self=False
+    )
+    return pooled[:spare], offsets.new_empty(0), offsets.new_empty(0), offsets.new_empty(0)
+
+
+def _spread_gradient(gradient: Tensor, x: Tensor, pool_axis: Callable[[Tensor, int], Tensor]) -> Tensor:
+    """Averaging is a matrix product along each axis, and pooling the identity shows the matrix."""
+    rows, columns = (
+        pool_axis(torch.eye(x.shape[axis], dtype=x.dtype)[:, None, None], axis)[:, 0, 0] for axis in (-2, -1)
+    )
+    return rows @ gradient @ columns.t()
+
+
+@_defines(aten._adaptive_avg_pool2d_backward.default)
+def _adaptive_average_gradient(gradient: Tensor, x: Tensor) -> Tensor:
+    return _spread_gradient(
+        gradient, x, lambda eye, axis: aten._adaptive_avg_pool2d(eye, [1, gradient.shape[axis]])
+    )
+
+
+@_defines(aten.avg_pool2d_backward.default)
+def _average_gradient(
+    gradient: Tensor,
+    x: Tensor,
+    kernel: list[int],
+    stride: list[int],
+    padding: list[int],
+    ceil_mode: bool,
+    count_padding: bool,
+    divisor: int | None,
+) -> Tensor:
+    def pool_axis(eye: Tensor, axis: int) -> Tensor:
+        size, step, pad = (sizes[axis % len(sizes)] for sizes in (kernel, stride or kernel, padding))
+        return aten.avg_pool2d(eye, [1, size], [1, step], [0, pad], ceil_mode, count_padding, divisor and 1)
+
+    return _spread_gradient(gradient, x, pool_axis) / (divisor or 1)
+
+
+@_defines(aten.convolution_backward.default)
+def _convolution_gradients(
+    gradient: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    _bias_sizes: object,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    _output_padding: list[int],
+    groups: int,
+    wanted: list[bool],
+) -> tuple[Tensor | None, ...]:
+    def crop(tensor: Tensor, like: Tensor) -> Tensor:
+        return tensor[(..., *map(slice, like.shape[2:]))]
+
+    extra = [0 if transposed else step - 1 for step in stride]
+    of_x = aten.convolution(gradient, weight, None, stride, padding, dilation, not transposed, extra, groups)
+    # The batch takes the place of the channels, and the stride that of the dilation.
+    large, small = (gradient, x) if transposed else (x, gradient)
+    data = large.unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
+    of_weight = aten.convolution(
+        data, small.transpose(0, 1), None, dilation, padding, stride, False, [0], groups
+    )
+    of_bias = gradient.sum([0, *range(2, x.dim())])
+    results = crop(of_x, x), crop(of_weight.transpose(0, 1), weight), of_bias
+    return tuple(result if is_wanted else None for result, is_wanted in zip(results, wanted, strict=True))

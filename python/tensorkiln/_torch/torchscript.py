@@ -97,7 +97,7 @@ def traced_inputs(script: Any) -> tuple[Any, ...]:
     """The example inputs that torch.jit.trace keeps, if there are any."""
     if not isinstance(script, torch.jit.ScriptModule):
         return ()
-    return tuple(script._c._retrieve_traced_inputs().get("forward", ()))
+    return tuple(dict(script._c._retrieve_traced_inputs().items()).get("forward", ()))
 
 
 def as_module(script: Any, positional: int, keywords: Sequence[str]) -> torch.nn.Module:
@@ -222,5 +222,8 @@ def _call(node: Any, inputs: list[Any]) -> Any:
 
 
 def _module_path(node: Any) -> str:
-    """The hierarchy reads ".features(Sequential).0(Conv2d)"."""
+    """The tracer's scope ends in "__module.features.0", and otherwise the hierarchy reads
+    ".features(Sequential).0(Conv2d)"."""
+    if scope := node.scopeName():
+        return str(scope.rpartition("/")[2].removeprefix("__module."))
     return ".".join(re.findall(r"\.([^.(]+)\(", node.getModuleHierarchy()))

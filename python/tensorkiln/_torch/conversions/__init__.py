@@ -1,6 +1,17 @@
 """The conversions of ATen operators. Importing a module registers its own."""
 
-from . import attention, control, creation, elementwise, indexing, layers, movement, pooling, reduction
+from . import (
+    attention,
+    control,
+    creation,
+    elementwise,
+    indexing,
+    layers,
+    movement,
+    pooling,
+    reduction,
+    sampling,
+)
 
 __all__ = [
     "attention",
@@ -12,4 +23,5 @@ __all__ = [
     "movement",
     "pooling",
     "reduction",
+    "sampling",
 ]

@@ -4,8 +4,6 @@ import functools
 import math
 from collections.abc import Sequence
 
-import torch
-
 from ..._compiler import Value, proves_non_negative, size_max, size_min
 from ..._errors import ModelError
 from ..call import Call, converts
@@ -138,15 +136,16 @@ for _name, _op in (("reflection", "pad_reflect"), ("replication", "pad_edge")):
     converts(f"{_name}_pad1d {_name}_pad2d {_name}_pad3d")(functools.partial(_pad_from_input, _op))
 
 
-def storage_of(call: Call, node: torch.fx.Node) -> tuple[Value, list[int]]:
-    """The memory behind a tensor as a vector, and the order of the axes of the tensor that fills it."""
+def storage_of(call: Call) -> Value:
+    """The memory behind the first argument, as a vector."""
+    node = call.node.args[0]
     while getattr(node.target, "is_view", False):
         node = node.args[0]
     example, x = node.meta["val"], call.scope.values[node]
     order = list(example.dim_order())
     if example.storage_offset() != 0 or not example.permute(order).is_contiguous():
         raise ModelError("reads the memory behind a tensor that is not dense, which a model cannot see")
-    return call.builder.reshape(call.builder.transpose(x, order), [math.prod(x.shape)]), order
+    return call.builder.reshape(call.builder.transpose(x, order), [math.prod(x.shape)])
 
 
 def strided_positions(call: Call, sizes: list[Size], strides: list[Size], offset: Size | None) -> Value:
@@ -161,8 +160,7 @@ def strided_positions(call: Call, sizes: list[Size], strides: list[Size], offset
 
 @converts("as_strided")
 def _as_strided(call: Call, _x: Value, sizes: list[Size], strides: list[Size], offset: Size | None) -> Value:
-    storage, _ = storage_of(call, call.node.args[0])
-    return call.builder.gather(storage, strided_positions(call, sizes, strides, offset), 0)
+    return call.builder.gather(storage_of(call), strided_positions(call, sizes, strides, offset), 0)
 
 
 @converts("resize")
@@ -170,3 +168,12 @@ def _resize(call: Call, x: Value, _sizes: object) -> Value:
     count = math.prod(x.shape)
     flat = _pad(call, call.builder.reshape(x, [count]), [0, math.prod(call.shape) - count], 0)
     return call.builder.reshape(flat, call.shape)
+
+
+@converts("unfold unfold_copy")
+def _unfold(call: Call, x: Value, axis: int, length: Size, step: Size) -> Value:
+    if x.rank == 0 or length == 0:
+        return call.builder.broadcast_to(x, call.shape) if x.rank == 0 else call.full(call.shape, 0, x.dtype)
+    axis %= x.rank
+    frames = call.builder.frames(x, axis, length, step)
+    return call.builder.transpose(frames, [*range(axis + 1), *range(axis + 2, frames.rank), axis + 1])

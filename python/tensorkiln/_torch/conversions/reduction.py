@@ -81,3 +81,12 @@ def _softmax(call: Call, x: Value, axis: int, _widen: bool) -> Value:
 @converts("_log_softmax")
 def _log_softmax(call: Call, x: Value, axis: int, _widen: bool) -> Value:
     return call.builder.log_softmax(call.value(x, working_type(call.dtype)), _axes(x, axis))
+
+
+def _scan(op: str, call: Call, x: Value, axis: int) -> Value:
+    totals = call.builder.scan(op, call.at_least_1d(call.promoted(call.value(x, call.dtype))), axis)
+    return call.builder.reshape(totals, x.shape)
+
+
+converts("cumsum")(functools.partial(_scan, "cum_sum"))
+converts("cumprod")(functools.partial(_scan, "cum_prod"))
