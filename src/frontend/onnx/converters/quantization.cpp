@@ -6,6 +6,7 @@
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
+#include "ops/packed_blocks.h"
 #include "ops/quantize.h"
 #include "ops/reduce.h"
 #include "ops/views.h"
@@ -61,6 +62,13 @@ ir::Value dequantizeLinear(Context& context) {
   const ir::Value zero = context.has(2) ? parameterOf(context, 2) : ops::scalar(context[0]->type.dtype, 0);
   const ir::Value y = context.builder.add(ops::kDequantize, {context[0], parameterOf(context, 1), zero});
   return ops::cast(context.builder, y, dtypeOr(context, "output_dtype", context[1]->type.dtype));
+}
+
+ir::Value dequantizePacked(Context& context) {
+  const ir::Integers& shape = context.attribute("shape").integers;
+  const ir::Value y =
+      ops::decodeBlocks(context.builder, context[0], context.text("format"), {shape.begin(), shape.end()});
+  return ops::cast(context.builder, y, context.dtype("output_dtype", DType::F32));
 }
 
 ir::Values dynamicQuantizeLinear(Context& context) {
@@ -148,13 +156,10 @@ ir::Value qLinearMatMul(Context& context) {
 
 Converters quantizationConverters() {
   return {
-      {"ConvInteger", convInteger},
-      {"DequantizeLinear", dequantizeLinear},
-      {"DynamicQuantizeLinear", dynamicQuantizeLinear},
-      {"MatMulInteger", matMulInteger},
-      {"QLinearConv", qLinearConv},
-      {"QLinearMatMul", qLinearMatMul},
-      {"QuantizeLinear", quantizeLinear},
+      {"ConvInteger", convInteger},           {"DequantizeLinear", dequantizeLinear},
+      {"DequantizePacked", dequantizePacked}, {"DynamicQuantizeLinear", dynamicQuantizeLinear},
+      {"MatMulInteger", matMulInteger},       {"QLinearConv", qLinearConv},
+      {"QLinearMatMul", qLinearMatMul},       {"QuantizeLinear", quantizeLinear},
   };
 }
 

@@ -38,6 +38,17 @@ ir::Value countPool(Context& context, const ir::Value& tokens) {
   return ops::concat(builder, counts, 1);
 }
 
+ir::Value weigh(Context& context, const ir::Value& counts) {
+  ir::Builder& builder = context.builder;
+  ir::Value y = ops::cast(builder, counts, DType::F32);
+  const std::string_view mode = context.choice("mode", {"TF", "IDF", "TFIDF"});
+  if (mode == "IDF") y = ops::minimum(builder, y, ops::scalar(DType::F32, 1));
+  const std::vector<double> weights = context.reals("weights");
+  if (mode == "TF" || weights.empty()) return y;
+  return ops::mul(builder, y,
+                  ir::makeConstant(Tensor::fromFloats(DType::F32, {std::ssize(weights)}, weights)));
+}
+
 ir::Value tfIdfVectorizer(Context& context) {
   ir::Builder& builder = context.builder;
   const ir::Type& type = context[0]->type;
@@ -52,17 +63,9 @@ ir::Value tfIdfVectorizer(Context& context) {
   if (columns.empty() || std::ranges::min(columns) < 0)
     throw ModelError("needs ngram_indexes that are not negative");
   const sym::Expr width = sym::Expr(std::ranges::max(columns)) + 1;
-  const ir::Value zeros = ops::broadcastTo(builder, ops::integerScalar(DType::I64, 0), {rows, width});
+  const ir::Value zeros = ops::broadcastTo(builder, ops::scalar(DType::F32, 0), {rows, width});
   const ir::Value targets = ops::broadcastTo(builder, integerVector(columns), counts->type.shape);
-  ir::Value y =
-      ops::cast(builder, ops::scatterElements(builder, zeros, targets, counts, 1, "add"), DType::F32);
-
-  const std::string_view mode = context.choice("mode", {"TF", "IDF", "TFIDF"});
-  if (mode == "IDF") y = ops::minimum(builder, y, ops::scalar(DType::F32, 1));
-  const std::vector<double> weights = context.reals("weights");
-  if (mode != "TF" && !weights.empty())
-    y = ops::mul(builder, y,
-                 ir::makeConstant(Tensor::fromFloats(DType::F32, {std::ssize(weights)}, weights)));
+  const ir::Value y = ops::scatterElements(builder, zeros, targets, weigh(context, counts), 1, "add");
   return type.rank() == 2 ? y : ops::squeeze(builder, y, {0});
 }
 
