@@ -19,11 +19,17 @@ struct Stage {
 };
 
 constexpr std::array kPipeline{
-    Stage{2, passes::simplifyInference},   Stage{1, passes::foldConstants},
-    Stage{2, passes::simplifyExpressions}, Stage{2, passes::eliminateCommonSubexpressions},
-    Stage{2, passes::foldExplicitPadding}, Stage{2, passes::foldScaleAxis},
-    Stage{0, passes::expandComposites},    Stage{1, passes::foldConstants},
-    Stage{2, passes::simplifyExpressions}, Stage{2, passes::eliminateCommonSubexpressions},
+    Stage{2, passes::simplifyInference},
+    Stage{1, passes::foldConstants},
+    Stage{2, passes::simplifyExpressions},
+    Stage{2, passes::eliminateCommonSubexpressions},
+    Stage{2, passes::foldExplicitPadding},
+    Stage{2, passes::foldScaleAxis},
+    Stage{0, passes::expandComposites},
+    Stage{1, passes::foldConstants},
+    Stage{2, passes::simplifyExpressions},
+    Stage{2, passes::sinkMatmulScales},
+    Stage{2, passes::eliminateCommonSubexpressions},
 };
 
 ir::Module optimise(ir::Module module, int optLevel) {
@@ -58,8 +64,8 @@ format::Artifact compile(const ir::Module& module, const Options& options) {
   if (dump) dump.write("optimised.graph", print(optimised));
 
   schedule::Choices untuned;
- schedule::Choices& choices = options.choices != nullptr ? *options.choices : untuned;
- Lowered lowered = lower(optimised, target.machine, choices, /*fuse=*/options.optLevel > 0);
+  schedule::Choices& choices = options.choices != nullptr ? *options.choices : untuned;
+  Lowered lowered = lower(optimised, target.machine, choices, /*fuse=*/options.optLevel > 0);
   lowered.program.compiler_version = KILN_VERSION;
   lowered.program.target = describe(target);
   lowered.program.kernels = lowered.kernels.describe();

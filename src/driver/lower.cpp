@@ -122,6 +122,7 @@ class ProgramWriter {
   }
 
   void prepare(const ir::Value& storage) {
+    if (addresses_.contains(storage)) return;
     addresses_[storage] = {kPrepared, static_cast<uint64_t>(prepared_.allocate(bytesOf(storage).offset()))};
   }
 

@@ -3,11 +3,8 @@
 #include "ir/module.h"
 
 // Rewrites of the graph. Each accepts any valid module, nested blocks included, and returns a valid one with
-// the same inputs, output types and meaning, though rounding may change. They work best in this order:
-//
-//   simplifyInference, foldConstants, simplifyExpressions, eliminateCommonSubexpressions,
-//   foldExplicitPadding, foldScaleAxis, expandComposites, foldConstants, simplifyExpressions,
-//   eliminateCommonSubexpressions
+// the same inputs, output types and meaning, though rounding may change. The driver lists them in
+// the order in which they work best.
 //
 // Every pass leaves out dead nodes. A module keeps its constants alive, so drop each one once it is
 // rewritten.
@@ -30,6 +27,10 @@ ir::Module simplifyInference(const ir::Module& module);
 /// Moves a multiplication, addition or subtraction by a constant per output channel into the constant
 /// weights and bias of the convolution or matrix product before it, if nothing else uses that one's result.
 ir::Module foldScaleAxis(const ir::Module& module);
+
+/// Moves moderate constant factors from the float32 operands of a matrix product to its result, where they
+/// cost nothing. Exporters scale attention's queries and keys like that.
+ir::Module sinkMatmulScales(const ir::Module& module);
 
 /// Folds an explicit zero `pad` into the convolution that reads it, so the padded copy is never made.
 /// Other pad values stay, because a convolution pads with zeros only.

@@ -214,7 +214,14 @@ void Layouts::allocate(const ir::Value& value, const AxisOrder& order) {
     strides[*axis] = elements;
     elements *= collides ? extent + kCacheLineBytes / bytes : extent;
   }
-  set(value, {*temporaries_.insert(ir::makeValue({type.dtype, {elements}})).first, 0, std::move(strides)});
+  const ir::Value storage = ir::makeValue({type.dtype, {elements}});
+  temporaries_[storage] = value;
+  set(value, {storage, 0, std::move(strides)});
+}
+
+bool Layouts::hasOwnStorage(const ir::Value& value) const {
+  const auto found = temporaries_.find((*this)[value].storage);
+  return found != temporaries_.end() && found->second == value;
 }
 
 ir::Value Layouts::temporary(ir::Type type, const AxisOrder& order) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <unordered_map>
-#include <unordered_set>
 
 #include "schedule/steps.h"
 
@@ -32,10 +31,13 @@ class Layouts {
   /// Whether the storage is for intermediate results. It may be read up to kSlackBytes past its end.
   bool isTemporary(const ir::Value& storage) const { return temporaries_.contains(storage); }
   static constexpr int64_t kSlackBytes = 256;
+  /// Whether the value fills a temporary storage that was made for it.
+  bool hasOwnStorage(const ir::Value& value) const;
 
  private:
   std::unordered_map<ir::Value, Placement> placements_;
-  std::unordered_set<ir::Value> temporaries_;
+  /// The value that each temporary storage was made for.
+  std::unordered_map<ir::Value, ir::Value> temporaries_;
 };
 
 /// Places the results of a block's steps, and returns the steps that still have work to do: a view that is

@@ -48,12 +48,6 @@ bool anySymbol(const Expr& expr, const Visit& visit) {
   return false;
 }
 
-bool involvesIndex(const Expr& expr) {
-  return std::ranges::any_of(expr.terms(), [](const Term& term) {
-    return std::ranges::any_of(term.factors, [](const AtomRef& atom) { return atom->involvesIndex; });
-  });
-}
-
 }  // namespace
 
 Expr::Expr(AtomRef atom) : terms_(std::make_shared<const std::vector<Term>>(1, Term{1, {std::move(atom)}})) {}
@@ -216,6 +210,12 @@ void collectSymbols(const Expr& expr, std::set<Expr>& symbols) {
   anySymbol(expr, [&](const AtomRef& atom) {
     symbols.emplace(atom);
     return false;
+  });
+}
+
+bool involvesIndex(const Expr& expr) {
+  return std::ranges::any_of(expr.terms(), [](const Term& term) {
+    return std::ranges::any_of(term.factors, [](const AtomRef& atom) { return atom->involvesIndex; });
   });
 }
 

@@ -108,6 +108,7 @@ Exprs substitute(std::span<const Expr> exprs, const Substitution& values);
 
 void collectSymbols(const Expr& expr, std::set<Expr>& symbols);
 bool dependsOn(const Expr& expr, const Expr& symbol);
+bool involvesIndex(const Expr& expr);
 
 /// The c for which expr = c * symbol + (something without the symbol), if there is one.
 std::optional<Expr> strideOf(const Expr& expr, const Expr& symbol);

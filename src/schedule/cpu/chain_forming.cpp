@@ -4,6 +4,7 @@
 #include "schedule/cpu/causal.h"
 #include "schedule/cpu/chain.h"
 #include "schedule/cpu/cut.h"
+#include "schedule/cpu/derived.h"
 #include "schedule/cpu/schedules.h"
 #include "schedule/cpu/siblings.h"
 #include "schedule/cpu/staging.h"
@@ -52,6 +53,7 @@ class ChainFormer {
         continue;
       }
       for (Group& group : stageOperands(plan, std::get<Group>(step))) {
+        if (deferToLoad(plan, group)) continue;
         visit(group.body, [&](const ir::Scalar& node) {
           if (node->tensor) touch(node->tensor);
         });
@@ -125,7 +127,7 @@ class ChainFormer {
 
   bool mixesActivations(const Group& group) const {
     const auto contraction = schemeOf(group, plan_.machine).contraction;
-    return contraction && !contraction->right.load->tensor->constant;
+    return contraction && contraction->depth.size() == 1 && !isFixed(plan_, contraction->right.load->tensor);
   }
 
   std::optional<Stage> stageBefore(const Chain& chain) const {
@@ -202,7 +204,8 @@ class ChainFormer {
           (method == Method::WinogradInBlocks && rows % kWinogradRows != 0))
         return false;
       const ir::Value& right = contraction->right.load->tensor;
-      if (method == Method::Direct && right->constant) weightBytes += right->constant->byteCount();
+      if (method == Method::Direct && !mixesActivations(group))
+        weightBytes += typical(right->type.elementCount()) * byteSize(right->type.dtype);
     }
     return cyclesSaved > 0 && bytes <= machine.level2Bytes * 5 / 8 &&
            weightBytes <= machine.level2Bytes * 5 / 8;
@@ -211,21 +214,23 @@ class ChainFormer {
   /// The tallest band that pays and leaves enough tasks, and if possible divides the height.
   bool chooseBand(Chain& chain) const {
     const Stage& last = chain.stages.back();
-    const bool isFixed = !last.cut.band || sym::extentOf(*last.cut.band).isConstant();
-    const int64_t height = isFixed ? heightOf(last) : kMaxBandRows;
+    const bool isStatic = !last.cut.band || sym::extentOf(*last.cut.band).isConstant();
+    const int64_t height = isStatic ? heightOf(last) : kMaxBandRows;
     const int64_t images = leastCountOf(last.cut.fixed);
     const bool isAttention = mixesActivations(last.group);
-    int64_t bands = isFixed ? divideUp(kWantedTasks, images) : 1;
+    // One task would leave every other thread idle.
+    if (isStatic && typical(countOf(last.cut.fixed)) == 1 && height < 2) return false;
+    int64_t bands = isStatic ? divideUp(kWantedTasks, images) : 1;
     if (matchCausalAttention(chain, plan_.machine))
       bands = std::max(bands, std::clamp<int64_t>(height / 64, 1, 8));
     // With a symbolic height the rows are of unknown length too, so stay on the small side.
-    const int64_t tallest = isFixed       ? std::min(divideUp(height, bands), kMaxBandRows)
+    const int64_t tallest = isStatic      ? std::min(divideUp(height, bands), kMaxBandRows)
                             : isAttention ? 4 * kMinContractionRows
                                           : 8;
     for (int64_t rows = tallest; rows > 0; --rows) {
       if (!pays(chain, rows)) continue;
       chain.bandRows = rows;
-      for (int64_t even = rows; isFixed && 3 * even >= 2 * rows; --even) {
+      for (int64_t even = rows; isStatic && 3 * even >= 2 * rows; --even) {
         if (height % even != 0 || !pays(chain, even)) continue;
         chain.bandRows = even;
         break;

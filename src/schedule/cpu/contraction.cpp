@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "schedule/cpu/depth.h"
+#include "schedule/cpu/derived.h"
 #include "schedule/cpu/emitter.h"
 #include "schedule/cpu/packing.h"
 #include "schedule/cpu/schedules.h"
@@ -63,9 +64,10 @@ class TiledContraction {
     cutDepth(depth_, std::max<int64_t>(blocking_.pieceBytes / (shape_.width() * byteSize(dtype_)), 1));
     sym::Exprs order = depth_.taps;
     order.insert(order.end(), depth_.run.axes.begin(), depth_.run.axes.end());
-    if (auto weights = packRight(c_, order, shape_)) {
-      prefetches_ = weights->byteCount() > w_.machine().level1Bytes;
-      weights_ = w_.addWeights(std::move(*weights));
+    weights_ = packRight(w_, c_, order, shape_, group.origins.front());
+    if (weights_) {
+      prefetches_ = typical(countOf(c_.batch) * depth_.total() * columns_) * byteSize(dtype_) >
+                    w_.machine().level1Bytes;
     } else {
       // A transposing copy writes whole squares.
       packed_ =
@@ -106,7 +108,7 @@ class TiledContraction {
     const int64_t weightBytes = typical(depth_.total()) * typical(columns_) * bytes;
     const int64_t rowBytes = (typical(depth_.run.extent) + typical(columns_)) * bytes;
     const bool weightsStayCached =
-        c_.right.load->tensor->constant && weightBytes <= w_.machine().level2Bytes / 2;
+        isFixed(w_.plan(), c_.right.load->tensor) && weightBytes <= w_.machine().level2Bytes / 2;
     if (!weightsStayCached || typical(rows_) * rowBytes <= weightBytes) return kStreamingBlockRows;
     return std::clamp<int64_t>(w_.machine().level2Bytes / 16 / rowBytes, 4 * shape.rows, kStreamingBlockRows);
   }

@@ -126,7 +126,7 @@ Value Emitter::reduceLoops(const ir::Scalar& node, std::span<const MergedAxis> l
   ensure(!varies(extent), "the length of a reduction differs between lanes");
   Accumulator sum(*writer_, node, lanes);
   sum.addEach(extent, [&](const sym::Expr& i) {
-    return at(loops.front().axes, i).reduceLoops(node, loops.subspan(1), innerLanes, lanes);
+    return atMerged(loops.front(), i).reduceLoops(node, loops.subspan(1), innerLanes, lanes);
   });
   return sum.total();
 }
@@ -134,7 +134,7 @@ Value Emitter::reduceLoops(const ir::Scalar& node, std::span<const MergedAxis> l
 Value Emitter::reduceVectors(const ir::Scalar& node, const MergedAxis& axis, int lanes) const {
   const sym::Expr extent = resolve(axis.extent);
   const auto termAt = [&](const sym::Expr& start, Value mask) {
-    return along(axis.axes, start, lanes, mask).emit(node->operands[0]);
+    return alongMerged(axis, start, lanes, mask).emit(node->operands[0]);
   };
   Accumulator sum(*writer_, node, lanes);
   const sym::Expr rounds = sym::floorDiv(extent, int64_t{kChains} * lanes);

@@ -72,6 +72,17 @@ Emitter Emitter::along(const sym::Exprs& axes, const sym::Expr& start, int lanes
   return vector.at(axes, start + vector.lane_);
 }
 
+Emitter Emitter::atMerged(const MergedAxis& merged, const sym::Expr& position) const {
+  Emitter inner = *this;
+  for (const sym::Expr& axis : merged.axes) inner.define(axis, axis == merged.innermost() ? position : 0);
+  return inner;
+}
+
+Emitter Emitter::alongMerged(const MergedAxis& merged, const sym::Expr& start, int lanes, Value mask) const {
+  const Emitter vector = along({}, 0, lanes, mask);
+  return vector.atMerged(merged, start + vector.lane_);
+}
+
 sym::Expr Emitter::resolve(const sym::Expr& index) const {
   return sym::recombine(sym::substitute(index, values_));
 }

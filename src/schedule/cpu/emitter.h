@@ -20,6 +20,10 @@ class Emitter {
   /// A copy whose lanes hold consecutive flat positions of `axes`. The mask must include the first lane.
   Emitter along(const sym::Exprs& axes, const sym::Expr& start, int lanes, loop::Value mask) const;
 
+  /// The same for axes that were merged over all that is to be emitted, which then need no dividing up.
+  Emitter atMerged(const MergedAxis& merged, const sym::Expr& position) const;
+  Emitter alongMerged(const MergedAxis& merged, const sym::Expr& start, int lanes, loop::Value mask) const;
+
   /// An index in terms of the loops around this point.
   sym::Expr resolve(const sym::Expr& index) const;
   sym::Exprs resolve(const sym::Exprs& indices) const;

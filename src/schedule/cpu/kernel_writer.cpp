@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "schedule/cpu/derived.h"
 #include "schedule/estimate.h"
 
 namespace kiln::schedule::cpu {
@@ -14,6 +15,7 @@ constexpr int64_t kTaskWork = 4096;
 KernelWriter::Address KernelWriter::addressOf(const ir::Value& tensor, std::span<const sym::Expr> indices) {
   const Placement placement = plan_.layouts[tensor];
   if (!bases_.contains(tensor)) {
+    provideDerived(plan_, placement.storage);
     // A fixed offset goes into the argument, so that kernels which differ only in it are compiled once.
     const int64_t fixed = std::max<int64_t>(placement.offset.constant().value_or(0), 0);
     const int64_t bytes = byteSize(tensor->type.dtype);
@@ -21,7 +23,7 @@ KernelWriter::Address KernelWriter::addressOf(const ir::Value& tensor, std::span
     if (placement.storage->constant)
       argument = {nullptr, Weights{*placement.storage->constant}, fixed * bytes};
     if (plan_.standIns.contains(tensor)) argument = {nullptr, plan_.standIns.at(tensor)};
- launch_.arguments.push_back(std::move(argument));
+    launch_.arguments.push_back(std::move(argument));
     launch_.bytes += tensor->type.elementCount() * bytes;
     bases_[tensor] = {addBuffer(tensor->type.dtype), fixed};
   }
@@ -38,7 +40,7 @@ loop::Value KernelWriter::addWeights(Weights weights) {
 
 void KernelWriter::addLocal(const ir::Value& tensor) {
   const ir::Type type = plan_.layouts[tensor].storage->type;
- bases_[tensor] = {
+  bases_[tensor] = {
       type.shape.empty() ? array(type.dtype, 1) : reserveScratch(type.dtype, type.elementCount()), 0};
 }
 
@@ -67,10 +69,10 @@ Launch& KernelWriter::launch(std::string description, std::vector<std::string> o
 void forEachUnit(KernelWriter& writer, const sym::Expr& count, int64_t work,
                  const loop::Builder::LoopBody& body) {
   if (writer.hasTasks()) {
- writer.repeat("unit", count, body);
- return;
- }
- const int64_t perTask = divideUp(kTaskWork, std::max<int64_t>(work, 1));
+    writer.repeat("unit", count, body);
+    return;
+  }
+  const int64_t perTask = divideUp(kTaskWork, std::max<int64_t>(work, 1));
   const sym::Expr task = writer.startTasks(sym::ceilDiv(count, perTask));
   if (perTask == 1) {
     body(task);

@@ -13,6 +13,11 @@ namespace kiln::schedule::cpu {
 
 /// What a schedule works with, and where it leaves its launches.
 struct Plan {
+  struct Derived {
+    Group group;
+    bool launched = false;
+  };
+
   const Machine& machine;
   Choices& choices;
   /// Packed matrices that have other readers too, by the address of their source.
@@ -20,6 +25,8 @@ struct Plan {
   Layouts layouts;
   /// Values that stand for the stored form of weights.
   std::unordered_map<ir::Value, Weights> standIns;
+  /// By storage. See derived.h.
+  std::unordered_map<ir::Value, Derived> derived;
   std::vector<Launch> launches;
 };
 
@@ -55,8 +62,9 @@ class KernelWriter : public loop::Builder {
   std::unordered_map<ir::Value, Address> bases_;
 };
 
-/// Runs `body` for each of `count` units, in tasks large enough to be worth handing to another thread, or in a
-/// plain loop if the kernel has tasks already. `work` is roughly the number of elements that one unit touches.
+/// Runs `body` for each of `count` units, in tasks large enough to be worth handing to another thread, or in
+/// a plain loop if the kernel has tasks already. `work` is roughly the number of elements that one unit
+/// touches.
 void forEachUnit(KernelWriter& writer, const sym::Expr& count, int64_t work,
                  const loop::Builder::LoopBody& body);
 

@@ -49,7 +49,7 @@ Emitter enter(const Emitter& outer, std::span<const MergedAxis> loops, const sym
   for (const MergedAxis& loop : loops) extents.push_back(loop.extent);
   const sym::Exprs positions = sym::unflatten(flatPosition, extents);
   Emitter inner = outer;
-  for (size_t i = 0; i < loops.size(); ++i) inner = inner.at(loops[i].axes, positions[i]);
+  for (size_t i = 0; i < loops.size(); ++i) inner = inner.atMerged(loops[i], positions[i]);
   return inner;
 }
 
@@ -96,7 +96,8 @@ class LoopNest {
   void divideAxes(const sym::Exprs& axes) {
     sym::Exprs varying = axes;
     visit(group_.body, [&](const ir::Scalar& node) {
-      if (node->kind == Kind::Bind || node->kind == Kind::Reduce) varying.insert(varying.end(), node->indices.begin(), node->indices.end());
+      if (node->kind == Kind::Bind || node->kind == Kind::Reduce)
+        varying.insert(varying.end(), node->indices.begin(), node->indices.end());
     });
     std::set<sym::Expr> needed;
     visit(group_.body, [&](const ir::Scalar& node) {
@@ -106,7 +107,8 @@ class LoopNest {
       needed.merge(freeSymbols(node));
       // All lanes must take the same number of steps.
       const sym::Exprs extents = sym::extentsOf(node->indices);
-      if (std::ranges::any_of(varying, [&](const sym::Expr& index) { return usesAxis(extents, index); })) lanes_ = 1;
+      if (std::ranges::any_of(varying, [&](const sym::Expr& index) { return usesAxis(extents, index); }))
+        lanes_ = 1;
     });
     sym::Exprs outerAxes;
     for (const sym::Expr& axis : axes) {
@@ -175,7 +177,7 @@ class LoopNest {
   void alongRow(const Emitter& row, const MergedAxis& vector, int chains,
                 const std::function<void(Emitter)>& body) {
     forEachVector(w_, {vector.extent, lanes_}, chains, [&](const sym::Expr& start, Value mask) {
-      body(row.along(vector.axes, start, lanes_, mask));
+      body(row.alongMerged(vector, start, lanes_, mask));
     });
   }
 
@@ -224,7 +226,7 @@ class LoopNest {
       const sym::Expr start = w_.let("vector", sym::mod(unit, vectors), vectors) * lanes;
       const Value mask = w_.firstLanes(lanes, vector.extent - start);
       const Emitter outer = enter(Emitter(w_), outer_, sym::floorDiv(unit, vectors));
-      writeRow(outer.along(vector.axes, start, lanes, mask), [&](const Emitter& point) { finish(point); });
+      writeRow(outer.alongMerged(vector, start, lanes, mask), [&](const Emitter& point) { finish(point); });
     });
   }
 
@@ -254,7 +256,7 @@ class LoopNest {
       const Value isLast = w_.allNonNegative({position + 1 - sym::extentOf(piece)});
       forEachVector(
           w_, {vector.extent, lanes_, first, last, isLast}, chainsFor(group_.body),
-          [&](const sym::Expr& start, Value mask) { finish(row.along(vector.axes, start, lanes_, mask)); });
+          [&](const sym::Expr& start, Value mask) { finish(row.alongMerged(vector, start, lanes_, mask)); });
     });
   }
 

@@ -1,10 +1,16 @@
 #include "schedule/cpu/packing.h"
 
+#include <algorithm>
+
+#include "schedule/cpu/derived.h"
 #include "schedule/estimate.h"
 
 namespace kiln::schedule::cpu {
 
-std::optional<Weights> packRight(const Contraction& contraction, const sym::Exprs& depth, TileShape shape) {
+namespace {
+
+std::optional<Weights> viewAsWeights(const Contraction& contraction, const sym::Exprs& depth,
+                                     TileShape shape) {
   const ir::Scalar& load = contraction.right.load;
   if (!load->tensor->constant) return std::nullopt;
   const Tensor& tensor = *load->tensor->constant;
@@ -27,6 +33,52 @@ std::optional<Weights> packRight(const Contraction& contraction, const sym::Expr
   if (!offset.isConstant()) return std::nullopt;
   return Weights{tensor.view(sizes, strides, offset.offset()), shape.width(), shape.lanes,
                  contraction.batch.size()};
+}
+
+/// The storage that launches at load fill with the panels.
+ir::Value packAtLoad(Plan& plan, const Contraction& c, const sym::Exprs& depth, TileShape shape,
+                     const std::string& origin) {
+  const ir::Scalar element = inlineDerived(plan, c.right.whole);
+  const int64_t columns = sym::extentOf(c.column).offset();
+  const sym::Expr batchElements = countOf(depth) * roundUp(columns, shape.lanes);
+  ir::Value storage = ir::makeValue({element.dtype(), {countOf(c.batch) * batchElements}});
+  const auto pack = [&](int64_t firstColumn, int64_t panels, int64_t width) {
+    if (panels == 0 || width == 0) return;
+    const sym::Expr panel = sym::index("panel", panels);
+    const sym::Expr lane = sym::index("column", width);
+    const sym::Expr column = firstColumn + panel * width + lane;
+    sym::Exprs inner = depth;
+    inner.insert(inner.begin(), panel);
+    inner.push_back(lane);
+    Group group{.result = storage, .axes = c.batch, .origins = {origin}};
+    group.axes.insert(group.axes.end(), inner.begin(), inner.end());
+    group.position = {sym::flatten(c.batch, sym::extentsOf(c.batch)) * batchElements +
+                      countOf(depth) * firstColumn + sym::flatten(inner, sym::extentsOf(inner))};
+    group.body = when({columns - 1 - column}, substitute(element, {{c.column, column}}),
+                      ir::constant(element.dtype(), 0));
+    launchAtLoad(plan, group);
+  };
+  const int64_t rest = columns % shape.width();
+  pack(0, columns / shape.width(), shape.width());
+  pack(columns - rest, 1, roundUp(rest, shape.lanes));
+  return storage;
+}
+
+}  // namespace
+
+loop::Value packRight(KernelWriter& writer, const Contraction& contraction, const sym::Exprs& depth,
+                      TileShape shape, const std::string& origin) {
+  if (auto weights = viewAsWeights(contraction, depth, shape)) return writer.addWeights(std::move(*weights));
+  sym::Exprs axes = contraction.batch;
+  axes.insert(axes.end(), depth.begin(), depth.end());
+  axes.push_back(contraction.column);
+  const auto isAxis = [&](const sym::Expr& symbol) { return std::ranges::count(axes, symbol) > 0; };
+  if (!isFixed(writer.plan(), contraction.right.load->tensor) || !countOf(axes).isConstant() ||
+      !std::ranges::all_of(freeSymbols(contraction.right.whole), isAxis)) {
+    return {};
+  }
+  return writer.addressOf(packAtLoad(writer.plan(), contraction, depth, shape, origin), sym::Exprs{0})
+      .pointer;
 }
 
 loop::Value addZeros(KernelWriter& writer, DType dtype, int64_t count) {

@@ -6,8 +6,10 @@
 
 namespace kiln::schedule::cpu {
 
-/// The right factor as panels in the order of `depth`, if it is a constant.
-std::optional<Weights> packRight(const Contraction& contraction, const sym::Exprs& depth, TileShape shape);
+/// If the right factor is the same in every run, a pointer to it as panels in the order of `depth`.
+/// See Weights for the layout.
+loop::Value packRight(KernelWriter& writer, const Contraction& contraction, const sym::Exprs& depth,
+                      TileShape shape, const std::string& origin);
 
 /// Reads matrices that a contraction has packed from their panels, so that they are stored only once.
 ir::Scalar readFromPanels(Plan& plan, const ir::Scalar& body);

@@ -12,12 +12,6 @@ namespace {
 
 using Kind = ir::ScalarNode::Kind;
 
-const sym::Expr& innermostOf(const MergedAxis& merged) {
-  const auto found = std::find_if(merged.axes.rbegin(), merged.axes.rend(),
-                                  [](const sym::Expr& axis) { return sym::extentOf(axis) != 1; });
-  return found == merged.axes.rend() ? merged.axes.back() : *found;
-}
-
 class Prober {
  public:
   explicit Prober(const Layouts& layouts) : layouts_(layouts) {}
@@ -34,6 +28,11 @@ class Prober {
       standInFor(node->indices[0], node->operands[0]);
     } else {
       for (const sym::Expr& index : node->indices) add(index, context);
+    }
+    if (node->kind == Kind::Reduce || node->kind == Kind::Bind) {
+      for (const sym::Expr& extent : sym::extentsOf(node->indices)) {
+        if (sym::involvesIndex(extent)) add(extent, context);
+      }
     }
     for (const ir::Scalar& operand : node->operands) walk(operand, inner);
   }
@@ -60,6 +59,12 @@ class Prober {
 
 }  // namespace
 
+const sym::Expr& MergedAxis::innermost() const {
+  const auto found = std::find_if(axes.rbegin(), axes.rend(),
+                                  [](const sym::Expr& axis) { return sym::extentOf(axis) != 1; });
+  return found == axes.rend() ? axes.back() : *found;
+}
+
 Probes probe(const ir::Scalar& body, const Layouts& layouts) {
   Prober prober(layouts);
   prober.walk(body, {});
@@ -71,7 +76,7 @@ std::vector<MergedAxis> mergeAxes(const sym::Exprs& axes, const Probes& probes) 
   for (const sym::Expr& axis : axes) {
     const sym::Expr& extent = sym::extentOf(axis);
     const auto runsOn = [&](const Probe& probe) {
-      const auto outer = sym::strideOf(probe.index, innermostOf(merged.back()));
+      const auto outer = sym::strideOf(probe.index, merged.back().innermost());
       const auto inner = sym::strideOf(probe.index, axis);
       return outer && inner && *outer == *inner * extent;
     };
@@ -88,7 +93,7 @@ std::vector<MergedAxis> mergeAxes(const sym::Exprs& axes, const Probes& probes) 
 double vectorCost(const Probe& probe, const MergedAxis& axis, int lanes) {
   const int64_t extent = std::max<int64_t>(typical(axis.extent), 1);
   lanes = fitLanes(lanes, axis.extent);
-  const auto stride = sym::strideOf(probe.index, innermostOf(axis));
+  const auto stride = sym::strideOf(probe.index, axis.innermost());
   const double perVector = stride == sym::Expr(0) || stride == sym::Expr(1) ? 1 : 1.25 * lanes;
   return perVector * static_cast<double>(divideUp(extent, lanes)) / static_cast<double>(extent);
 }

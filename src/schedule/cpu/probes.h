@@ -23,6 +23,9 @@ Probes probe(const ir::Scalar& body, const Layouts& layouts);
 struct MergedAxis {
   sym::Exprs axes;
   sym::Expr extent;
+
+  /// The last axis of more than one element.
+  const sym::Expr& innermost() const;
 };
 
 /// Merges neighbouring axes across which every probe runs on evenly. Axes of extent 1 join any neighbour.

@@ -39,10 +39,8 @@ class WinogradConvolution {
                 fused_ ? 1 : divideUp(4, divideUp(g_.columns, shape_.width()))) {}
 
   std::optional<std::string> write(KernelWriter& writer) {
-    auto packed = packRight(c_, g_.depth, shape_);
-    if (!packed) return std::nullopt;
     weights_ = ir::makeValue({DType::F32, {points_ * g_.channels * roundUp(g_.columns, shape_.lanes)}});
-    writeWeightTransform(std::move(*packed));
+    if (!writeWeightTransform()) return std::nullopt;
     if (!fused_) writeInputTransform();
     writeProducts(writer);
     return fmt::format("winograd F({},3){} {} tile {}x{}", m_, fused_ ? " fused" : "",
@@ -68,9 +66,10 @@ class WinogradConvolution {
     return w.addressOf(flat, sym::Exprs{0}).pointer;
   }
 
-  void writeWeightTransform(Weights packed) {
+  bool writeWeightTransform() {
     KernelWriter w(plan_);
-    const Value from = w.addWeights(std::move(packed));
+    const Value from = packRight(w, c_, g_.depth, shape_, group_.origins.front());
+    if (!from) return false;
     const Value to = pointerTo(w, weights_);
     const sym::Expr panel = w.startTasks(divideUp(g_.columns, shape_.width()));
     const sym::Expr start = panel * g_.channels * shape_.width();
@@ -87,6 +86,7 @@ class WinogradConvolution {
         w.store(to, start * points_ + plane * i + vector * lanes, result[i]);
     });
     w.launch(fmt::format("winograd F({},3) weights", m_), group_.origins, 0).atLoad = true;
+    return true;
   }
 
   /// The image, and the top left output, of a patch.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "schedule/cpu/derived.h"
 #include "schedule/estimate.h"
 
 namespace kiln::schedule::cpu {
@@ -10,7 +11,7 @@ std::optional<Geometry> matchGeometry(const Contraction& c, const Plan& plan) {
   const ir::Scalar& load = c.left.load;
   if (c.left.whole.dtype() != DType::F32 || !c.batch.empty() || c.rows.size() != 3 || c.depth.size() != 3 ||
       load->indices.size() != 4 || !guardsAreBounds(c.left) || plan.layouts[load->tensor].strides[1] != 1 ||
-      !c.right.load->tensor->constant) {
+      !isFixed(plan, c.right.load->tensor)) {
     return std::nullopt;
   }
   Geometry geometry{.input = load->tensor, .image = c.rows[0], .output = {c.rows[1], c.rows[2]}};
