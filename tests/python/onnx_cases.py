@@ -16,6 +16,7 @@ ELEMENT_TYPES = {
 
 # Cases that the importer refuses, with words from its message.
 REFUSED = {
+    "test_dequantizepacked_empty": "only GGUF formats with blocks of 32",
     "test_affine_grid_3d_align_corners_expanded": "the rank of its result cannot be known",
     **{
         f"test_bernoulli{variant}{expanded}": "not supported"
@@ -36,9 +37,13 @@ REFUSED = {
     },
 }
 
+# Disputed cases in which ONNX Runtime's own rounding exceeds the tolerance, unless it works in float64.
+JUDGED_IN_FLOAT64 = ("test_dft_inverse", "test_dft_inverse_opset19")
+
 # Cases whose recorded outputs are not the only right ones, with the reason. They do not count as passing,
 # and must match ONNX Runtime instead, at the same tolerance.
 DISPUTED = {
+    **dict.fromkeys(JUDGED_IN_FLOAT64, "exact zeros are recorded as 1.9e-7; ONNX Runtime is run in float64"),
     "test_attention_4d_causal_fp16_expanded": "the recorded softmax is rounded to float16 at every step",
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "the recorded mean counts taps beyond the padding, which PyTorch and ONNX Runtime do not"

@@ -10,7 +10,7 @@ from onnx.backend.test.runner import Runner
 
 import operator_page
 import tensorkiln as kiln
-from onnx_cases import DISPUTED, REFUSED, node_cases
+from onnx_cases import DISPUTED, JUDGED_IN_FLOAT64, REFUSED, node_cases
 from onnx_models import onnxruntime_session, parse
 from tensorkiln import onnx_backend
 
@@ -38,12 +38,24 @@ def test_case_is_refused(name):
         onnx_backend.prepare(node_cases()[name].model)
 
 
+def run_in_float64(model, feed):
+    wide = onnx.ModelProto.FromString(model.SerializeToString())
+    for port in [*wide.graph.input, *wide.graph.output]:
+        if port.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+            port.type.tensor_type.elem_type = onnx.TensorProto.DOUBLE
+    feed = {name: x.astype(np.float64) if x.dtype == np.float32 else x for name, x in feed.items()}
+    return [y.astype(np.float32) for y in onnxruntime_session(wide).run(None, feed)]
+
+
 @pytest.mark.parametrize("name", sorted(DISPUTED))
 def test_disputed_case_matches_onnx_runtime(name):
     case = node_cases()[name]
     for inputs, _ in case.data_sets:
         feed = {port.name: x for port, x in zip(case.model.graph.input, as_arrays(inputs), strict=True)}
-        expected = onnxruntime_session(case.model).run(None, feed)
+        if name in JUDGED_IN_FLOAT64:
+            expected = run_in_float64(case.model, feed)
+        else:
+            expected = onnxruntime_session(case.model).run(None, feed)
         assert_passes(case, onnx_backend.run_model(case.model, feed), expected)
 
 
