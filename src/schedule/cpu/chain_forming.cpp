@@ -5,6 +5,7 @@
 #include "schedule/cpu/chain.h"
 #include "schedule/cpu/cut.h"
 #include "schedule/cpu/derived.h"
+#include "schedule/cpu/read_through.h"
 #include "schedule/cpu/schedules.h"
 #include "schedule/cpu/siblings.h"
 #include "schedule/cpu/staging.h"
@@ -73,7 +74,14 @@ class ChainFormer {
         result.emplace_back(*unfused);
         continue;
       }
-      const Group& group = std::get<Group>(steps_[i]);
+      Group& group = std::get<Group>(steps_[i]);
+      for (const ir::Value& feed : enabled ? feedsOf(group) : ir::Values()) {
+        const Group* copy = privateProducer(feed);
+        if (auto reader = copy != nullptr ? readThrough(plan_, group, *copy) : std::nullopt) {
+          taken.insert(producers_.at(feed));
+          group = std::move(*reader);
+        }
+      }
       Chain chain = enabled ? chainEndingIn(group) : Chain{{{group}}};
       for (const Stage& stage : chain.stages) taken.insert(producers_.at(stage.group.result));
       result.emplace_back(std::move(chain));
