@@ -10,6 +10,7 @@
 #include "schedule/anchor.h"
 #include "schedule/estimate.h"
 #include "schedule/node_facts.h"
+#include "schedule/requirements.h"
 #include "sym/bounds.h"
 
 namespace kiln::schedule {
@@ -45,9 +46,14 @@ struct Draft {
 /// Where in a group's body a load stands.
 struct Context {
   sym::Expr evaluations;
-  bool conditional = false;
+  /// The operand of the innermost When or Bind that it is in, if any.
+  const ir::Scalar* branch = nullptr;
+  /// It stands in several branches, which share no results.
+  bool repeated = false;
   bool inReduction = false;
   bool perRow = false;
+
+  bool isConditional() const { return branch != nullptr || repeated; }
 
   friend auto operator<=>(const Context&, const Context&) = default;
 };
@@ -68,7 +74,8 @@ size_t countAtoms(const sym::Expr& expr) {
   return count;
 }
 
-std::optional<Inversion> invertInOrder(const Access& access, const NodeFacts& anchor, const AxisOrder& memoryOrder) {
+std::optional<Inversion> invertInOrder(const Access& access, const NodeFacts& anchor,
+                                       const AxisOrder& memoryOrder) {
   sym::Exprs anchorAxes = inOrder(anchor.compute.axes, memoryOrder);
   const ir::Shape shape = sym::extentsOf(anchorAxes);
   std::ranges::replace_if(anchorAxes, [](const sym::Expr& axis) { return sym::extentOf(axis) == 1; }, 0);
@@ -142,6 +149,7 @@ class Fuser {
     }
     for (const ir::Value& result : block_.results)
       fused.results.push_back(addExport(fused, result, "output"));
+    checkRequirementsFirst(fused.steps);
     return fused;
   }
 
@@ -190,7 +198,7 @@ class Fuser {
   static bool canTakeAnchor(const Access& access) {
     const Draft& group = *access.group;
     return !group.anchor && !group.reducesPerElement && group.rowAxes.empty() &&
-           !access.context.conditional && !access.context.inReduction;
+           !access.context.isConditional() && !access.context.inReduction;
   }
 
   /// Whether substituting the node would part it from the anchor whose epilogue it could be.
@@ -206,7 +214,7 @@ class Fuser {
   bool absorb(size_t position, Access access) {
     const NodeFacts& facts = facts_[position];
     Draft& group = *access.group;
-    if (!hasRoom(access) || wouldStrandAnchor(facts, access)) return false;
+    if (!hasRoom(access) || access.context.repeated || wouldStrandAnchor(facts, access)) return false;
     if (facts.role == Role::Anchor) {
       group.anchor = position;
       group.inversion = *invert(access, facts);
@@ -219,7 +227,7 @@ class Fuser {
       access.context = {.evaluations = elements, .perRow = true};
     } else if (facts.role == Role::Reduction && !access.context.perRow) {
       if (group.anchor || !group.rowAxes.empty() || access.context.inReduction ||
-          access.context.conditional) {
+          access.context.isConditional()) {
         return false;
       }
       group.reducesPerElement = true;
@@ -231,7 +239,7 @@ class Fuser {
   /// Whether the node is a statistic that the group can compute once for each of its rows.
   static bool claimRows(const NodeFacts& facts, const Access& access) {
     Draft& group = *access.group;
-    if (!facts.rowLength || group.anchor || group.reducesPerElement || access.context.conditional)
+    if (!facts.rowLength || group.anchor || group.reducesPerElement || access.context.isConditional())
       return false;
     sym::Exprs shared;
     sym::Expr rows = 1;
@@ -273,12 +281,15 @@ class Fuser {
                                                                      Context context) {
       if (!seen.emplace(node.get(), context).second) return;
       if (node->kind == Kind::Load) record(node->tensor, {&group, node->indices, context});
-      context.conditional = context.conditional || node->kind == Kind::When || node->kind == Kind::Bind;
       if (node->kind == Kind::Reduce) {
-        context = {context.evaluations * sym::product(sym::extentsOf(node->indices)), context.conditional,
-                   true};
+        context.evaluations *= countOf(node->indices);
+        context.inReduction = true;
+        context.perRow = false;
       }
-      for (const ir::Scalar& operand : node->operands) walk(operand, context);
+      for (const ir::Scalar& operand : node->operands) {
+        if (node->kind == Kind::When || node->kind == Kind::Bind) context.branch = &operand;
+        walk(operand, context);
+      }
     };
     walk(body, start);
   }
@@ -299,7 +310,7 @@ class Fuser {
     if (typical(access.context.evaluations) > typical(context.evaluations)) {
       context.evaluations = access.context.evaluations;
     }
-    context.conditional = context.conditional || access.context.conditional;
+    context.repeated = context.repeated || access.context.repeated || context.branch != access.context.branch;
     context.inReduction = context.inReduction || access.context.inReduction;
     context.perRow = context.perRow && access.context.perRow;
   }

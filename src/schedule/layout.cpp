@@ -124,14 +124,17 @@ class Assigner {
     return slots;
   }
 
-  /// Whether the storage's size is known when the part is computed.
-  bool isSizedInTime(const ir::Value& part, const Placement& slot) const {
+  /// Whether the storage's size is known, and checked against every part's, when the part is computed.
+  bool isSizedInTime(const Assembly& assembly, const ir::Value& part, const Placement& slot) const {
     std::set<sym::Expr> needed;
     std::set<sym::Expr> known;
     sym::collectSymbols(slot.storage->type.elementCount(), needed);
     sym::collectSymbols(slot.offset, needed);
     for (const sym::Expr& stride : slot.strides) sym::collectSymbols(stride, needed);
-    for (const sym::Expr& size : part->type.shape) sym::collectSymbols(size, known);
+    for (const ir::Value& other : assembly.parts) {
+      for (const sym::Expr& size : other->type.shape)
+        sym::collectSymbols(size, other == part ? known : needed);
+    }
     return std::ranges::all_of(
         needed, [&](const sym::Expr& s) { return known.contains(s) || !lateSymbols_.contains(s); });
   }
@@ -140,7 +143,7 @@ class Assigner {
     const std::vector<Placement> slots = slotsOf(assembly);
     for (size_t i = 0; i < slots.size(); ++i) {
       const ir::Value& part = assembly.parts[i];
-      if (!movable_.contains(part) || !isSizedInTime(part, slots[i])) continue;
+      if (!movable_.contains(part) || !isSizedInTime(assembly, part, slots[i])) continue;
       // The producer keeps its contiguous stores, or else a copy does the transposing.
       const AxisOrder order = layouts_.orderOf(part);
       const bool single = order.empty() || part->type.shape[order.back()] == 1;
