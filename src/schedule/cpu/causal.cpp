@@ -49,7 +49,10 @@ std::optional<std::pair<Scalar, sym::Expr>> matchSoftmax(const Scalar& body, con
 
 /// How far past its own position any query sees, if each sees something.
 std::optional<int64_t> leadOf(const Scalar& body, const sym::Expr& query, const sym::Expr& key) {
-  if (!applies(body, Arithmetic::Add)) return std::nullopt;
+  // Anything beside the two factors and the mask could be a second mask, which hides all that this one shows.
+  int loads = 0;
+  visit(body, [&](const Scalar& node) { loads += node->kind == Kind::Load ? 1 : 0; });
+  if (!applies(body, Arithmetic::Add) || loads != 3) return std::nullopt;
   const Scalar& mask = body->operands[body->operands[0]->kind == Kind::Load ? 0 : 1];
   if (mask->kind != Kind::Load || !mask->tensor->constant) return std::nullopt;
   sym::Exprs expected(std::max<size_t>(mask->indices.size(), 2) - 2, 0);
