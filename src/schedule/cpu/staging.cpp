@@ -13,8 +13,9 @@ constexpr int64_t kFewChannels = 8;
 /// With fewer columns, a copy costs more than the strided reads that it saves.
 constexpr int64_t kColumnsWorthCopying = 32;
 
-/// The position of the tensor's axis along which the sum runs longest without meeting a border.
-std::optional<size_t> channelAxis(const Contraction& contraction) {
+/// The position of the tensor's axis along which the sum runs longest without meeting a border, if it
+/// runs for at least `fewest` terms.
+std::optional<size_t> channelAxis(const Contraction& contraction, int64_t fewest) {
   const sym::Exprs& indices = contraction.left.load->indices;
   std::optional<size_t> best;
   int64_t longest = 0;
@@ -25,7 +26,7 @@ std::optional<size_t> channelAxis(const Contraction& contraction) {
     best = index - indices.begin();
     longest = extent;
   }
-  return longest >= kFewChannels ? best : std::nullopt;
+  return longest >= fewest ? best : std::nullopt;
 }
 
 /// The lowest and highest values of an index, if it rises steadily with each axis.
@@ -78,21 +79,26 @@ std::optional<Staged> stagePadded(Plan& plan, const Factor& factor) {
 
 Staged stageReordered(Plan& plan, const Factor& factor, DType dtype, const AxisOrder& order) {
   const sym::Exprs axes = ir::makeAxes(factor.load->tensor->type.shape);
-  Staged staged = stage(plan, {axes, cast(dtype, load(factor.load->tensor, axes))}, order, factor.load->indices);
+  Staged staged =
+      stage(plan, {axes, cast(dtype, load(factor.load->tensor, axes))}, order, factor.load->indices);
   if (factor.fill) staged.factor = when(factor.guards, staged.factor, cast(dtype, factor.fill));
   staged.factor = cast(factor.whole.dtype(), staged.factor);
   return staged;
 }
 
 std::optional<Staged> stageLeft(Plan& plan, const Contraction& contraction, const Factor& left) {
-  const auto channel = channelAxis(contraction);
-  if (auto padded = channel ? std::nullopt : stagePadded(plan, left)) return padded;
+  if (auto padded = channelAxis(contraction, kFewChannels) ? std::nullopt : stagePadded(plan, left))
+    return padded;
+  // Past a border the sum runs over zeros with the same stride, and they are stored among the weights.
+  const bool guarded = !left.guards.empty();
+  const auto channel = channelAxis(contraction, guarded ? 1 : kFewChannels);
   const ir::Value& source = left.load->tensor;
   const bool strided = channel && plan.layouts[source].strides[*channel] != 1 &&
-                       typical(sym::extentOf(contraction.column)) >= kColumnsWorthCopying;
+                       (guarded || typical(sym::extentOf(contraction.column)) >= kColumnsWorthCopying);
   if (!strided && source->type.dtype == left.whole.dtype()) return std::nullopt;
-  return stageReordered(plan, left, left.whole.dtype(),
-                        channel ? orderEndingIn(source->type.shape.size(), *channel) : plan.layouts.orderOf(source));
+  return stageReordered(
+      plan, left, left.whole.dtype(),
+      channel ? orderEndingIn(source->type.shape.size(), *channel) : plan.layouts.orderOf(source));
 }
 
 std::optional<Staged> stageData(Plan& plan, const Factor& data) {
@@ -107,7 +113,8 @@ std::vector<Group> stageOperands(Plan& plan, const Group& group) {
   if (group.result->type.elementCount() == 0) return {};
   const Scheme scheme = schemeOf(group, plan.machine);
   if (!scheme.contraction && !scheme.window) return {group};
-  const Factor data = scheme.window ? scheme.window->data : *matchFactor(soleReduction(group.body)->operands[0]->operands[0]);
+  const Factor data =
+      scheme.window ? scheme.window->data : *matchFactor(soleReduction(group.body)->operands[0]->operands[0]);
   auto staged = scheme.window ? stageData(plan, data) : stageLeft(plan, *scheme.contraction, data);
   if (!staged) return {group};
 
