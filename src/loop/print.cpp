@@ -44,7 +44,7 @@ class Printer {
     std::string name = fmt::format("{}{}", stem, names_.size());
     names_[symbol] = name;
     const sym::Atom& atom = *symbol.asAtom();
-    if (atom.range.lowest < 0) return name + " signed";
+    if (atom.range.lowest != 0) name = fmt::format("{} <= {}", atom.range.lowest, name);
     return atom.range.highest < sym::kMaxSize - 1 ? fmt::format("{} <= {}", name, atom.range.highest) : name;
   }
 
