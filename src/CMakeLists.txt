@@ -26,10 +26,12 @@ kiln_layer(codegen USES format schedule)
 target_include_directories(kiln_codegen_layer SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 kiln_layer(driver USES runtime passes codegen)
 target_compile_definitions(kiln_driver_layer PRIVATE KILN_VERSION="${PROJECT_VERSION}")
+find_package(nlohmann_json REQUIRED)
+kiln_layer(tune USES driver LIBRARIES nlohmann_json::nlohmann_json)
 
 # The whole compiler. LLVM is linked here and nowhere else, and none of its symbols is exported.
 add_library(kiln_compiler SHARED)
-foreach(layer sym ir ops eval frontend passes loop schedule codegen driver)
+foreach(layer sym ir ops eval frontend passes loop schedule codegen driver tune)
   target_sources(kiln_compiler PRIVATE $<TARGET_OBJECTS:kiln_${layer}_layer>)
 endforeach()
 target_link_libraries(kiln_compiler PRIVATE kiln_runtime kiln_llvm)

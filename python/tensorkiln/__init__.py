@@ -10,6 +10,7 @@ from ._errors import ArtifactError, DeviceError, Error, InputError, InternalErro
 from ._model import Model, load
 from ._module import Module, compile, from_onnx, from_torch, interpret
 from ._pytorch import register_torch_conversion
+from ._tuning import tune
 
 __version__ = _runtime.version
 
@@ -28,4 +29,5 @@ __all__ = [
     "interpret",
     "load",
     "register_torch_conversion",
+    "tune",
 ]

@@ -7,6 +7,8 @@ from ._errors import InputError
 
 Path = str | os.PathLike[str]
 
+_MAX_THREADS = 1024
+
 
 def encode_path(path: Path) -> bytes:
     try:
@@ -19,3 +21,8 @@ def integer(value: object, what: str, lowest: int, highest: int) -> int:
     if isinstance(value, Integral) and not isinstance(value, bool) and lowest <= int(value) <= highest:
         return int(value)
     raise InputError(f"{what} must be an integer from {lowest} to {highest}, not {value!r}")
+
+
+def thread_count(threads: object) -> int:
+    """0 stands for one thread for each CPU."""
+    return 0 if threads is None else integer(threads, "threads", 1, _MAX_THREADS)

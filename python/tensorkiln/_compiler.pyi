@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from ._arrays import Tagged
@@ -12,6 +12,20 @@ class Module:
     def compile_to_file(
         self, target: str, opt_level: int, path: bytes, dump: bytes, /
     ) -> tuple[str, str, int, int]: ...
+    def compile_with_records(
+        self, target: str, opt_level: int, records: bytes, warn: Callable[[str], None], /
+    ) -> Artifact: ...
+    def tune(
+        self,
+        target: str,
+        opt_level: int,
+        records: bytes,
+        budget: float,
+        threads: int,
+        inputs: dict[str, Tagged] | None,
+        warn: Callable[[str], None],
+        /,
+    ) -> tuple[int, int, int, int, float]: ...
 
 def import_file(path: bytes, shapes: dict[str, list[int | str]], /) -> tuple[Module, list[str]]: ...
 def import_bytes(model: bytes, shapes: dict[str, list[int | str]], /) -> tuple[Module, list[str]]: ...

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _runtime
-from ._arguments import Path, encode_path, integer
+from ._arguments import Path, encode_path, thread_count
 from ._arrays import Array, convert_inputs, convert_outputs, numpy_dtype
 from ._errors import InputError
-
-_MAX_THREADS = 1024
 
 
 class Port(NamedTuple):
@@ -87,7 +85,7 @@ def load(path: Path, *, threads: int | None = None) -> Model:
 
     Each run uses `threads` threads; by default, one for each CPU that the process may use.
     """
-    count = 0 if threads is None else integer(threads, "threads", 1, _MAX_THREADS)
+    count = thread_count(threads)
     model = Model(_runtime.Artifact.open(encode_path(path)), count)
     model._load()
     return model

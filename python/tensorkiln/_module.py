@@ -55,7 +55,7 @@ def from_onnx(model: Source, *, shapes: Shapes | None = None) -> Module:
     else:
         graph, notes = _compiler.import_bytes(_serialize(model), checked)
     for note in notes:
-        logging.getLogger("tensorkiln").warning("%s", note)
+        warn(note)
     return Module(graph)
 
 
@@ -75,23 +75,23 @@ def from_torch(
 
 
 def compile(
-    model: Module | Source, *, target: str = "cpu", opt_level: int = 3, shapes: Shapes | None = None
+    model: Module | Source,
+    *,
+    target: str = "cpu",
+    opt_level: int = 3,
+    shapes: Shapes | None = None,
+    records: Path | None = None,
 ) -> Model:
     """Compiles a module, anything that `from_onnx` takes, or a .pt2 or .pt file, with its `shapes`.
 
     `target` is "cpu" for this machine, or "cpu:x86-64-v3", "cpu:aarch64" or "cpu:<LLVM CPU name>".
-    `opt_level` runs from 0, which keeps the graph as imported, to 4.
+    `opt_level` runs from 0, which keeps the graph as imported, to 4. `records` is a file from `tune`.
     """
     level = integer(opt_level, "opt_level", 0, 4)
-    if isinstance(model, str | os.PathLike) and _pytorch.is_pytorch_file(model):
-        model = Module(_pytorch.import_file(model, _check_shapes({} if shapes is None else shapes)))
-    elif not isinstance(model, Module):
-        model = from_onnx(model, shapes=shapes)
-    elif shapes is not None:
-        raise InputError("a Module already has its shapes; give `shapes` to from_onnx")
-    if not isinstance(target, str):
-        raise InputError(f'target must be a string such as "cpu", not {target!r}')
-    return Model(model._graph.compile(target, level))
+    graph = as_module(model, shapes)._graph
+    if records is None:
+        return Model(graph.compile(check_target(target), level))
+    return Model(graph.compile_with_records(check_target(target), level, encode_path(records), warn))
 
 
 def interpret(module: Module, inputs: Mapping[str, object]) -> list[Array]:
@@ -99,6 +99,26 @@ def interpret(module: Module, inputs: Mapping[str, object]) -> list[Array]:
     if not isinstance(module, Module):
         raise InputError(f"interpret takes a Module, from tensorkiln.from_onnx, not {type(module).__name__}")
     return convert_outputs(module._graph.evaluate(convert_inputs(inputs, module._graph.input_dtypes())))
+
+
+def as_module(model: Module | Source, shapes: Shapes | None) -> Module:
+    if isinstance(model, str | os.PathLike) and _pytorch.is_pytorch_file(model):
+        return Module(_pytorch.import_file(model, _check_shapes({} if shapes is None else shapes)))
+    if not isinstance(model, Module):
+        return from_onnx(model, shapes=shapes)
+    if shapes is not None:
+        raise InputError("a Module already has its shapes; give `shapes` to from_onnx")
+    return model
+
+
+def check_target(target: object) -> str:
+    if not isinstance(target, str):
+        raise InputError(f'target must be a string such as "cpu", not {target!r}')
+    return target
+
+
+def warn(text: str) -> None:
+    logging.getLogger("tensorkiln").warning("%s", text)
 
 
 def _serialize(model: object) -> bytes:

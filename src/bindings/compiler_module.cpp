@@ -7,6 +7,7 @@
 #include "format/artifact.h"
 #include "frontend/onnx_import.h"
 #include "ir/printer.h"
+#include "tune/tune.h"
 
 namespace kiln::bindings {
 namespace {
@@ -60,6 +61,42 @@ nb::list evaluate(const ir::Module& module, const nb::dict& arrays) {
   return toPython(withoutGil([&] { return eval::evaluate(module, inputs); }));
 }
 
+/// It may be called without the GIL.
+tune::Notify notifierFor(nb::handle function) {
+  return [function](const std::string& text) {
+    const nb::gil_scoped_acquire gil;
+    function(toPython(text));
+  };
+}
+
+format::Artifact compileWithRecords(const ir::Module& module, nb::handle target, int optLevel,
+                                    const nb::bytes& records, nb::handle warn) {
+  const driver::Options options{.target = textFromPython(target), .optLevel = optLevel};
+  const std::string path(records.c_str(), records.size());
+  return withoutGil([&] { return tune::compileWithRecords(module, options, path, notifierFor(warn)); });
+}
+
+nb::tuple tuneModule(const ir::Module& module, nb::handle target, int optLevel, const nb::bytes& records,
+                     double budget, int threads, nb::handle arrays, nb::handle warn) {
+  tune::Options options{.target = textFromPython(target),
+                        .optLevel = optLevel,
+                        .threads = threads,
+                        .budgetSeconds = budget,
+                        .recordsPath = {records.c_str(), records.size()},
+                        .warn = notifierFor(warn)};
+  if (!arrays.is_none()) {
+    options.inputs = [inputs = tensorsFromPython(nb::cast<nb::dict>(arrays))](const auto& signature) {
+      return signature.arrange(inputs);
+    };
+  }
+  options.checkInterrupt = [] {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  };
+  const tune::Summary summary = withoutGil([&] { return tune::tune(module, options); });
+  return nb::make_tuple(summary.tried, summary.untried, summary.decisions, summary.changed, summary.speedUp);
+}
+
 format::Artifact compile(const ir::Module& module, nb::handle target, int optLevel) {
   driver::Options options;
   options.target = textFromPython(target);
@@ -92,6 +129,9 @@ NB_MODULE(_compiler, module) {
       .def("input_dtypes", inputDtypes)
       .def("evaluate", evaluate)
       .def("compile", compile)
+      .def("compile_with_records", compileWithRecords)
+      .def("tune", tuneModule, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+           nb::arg())
       .def("compile_to_file", compileToFile);
   bindBuilder(module);
   module.def("import_file", importFile);

@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 
-kiln_layer(cli USES runtime eval frontend driver LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json ZLIB::ZLIB)
+kiln_layer(cli USES runtime eval frontend driver tune LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
 add_executable(kiln)
 target_link_libraries(kiln PRIVATE kiln_cli_layer kiln_compiler kiln_runtime)

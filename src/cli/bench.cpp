@@ -55,17 +55,21 @@ void bench(const BenchArguments& arguments) {
   for (size_t run = 0; arguments.profile && run < times.size(); ++run)
     launches.add(profileOneRun(model, inputs));
   if (!arguments.trace.empty()) writeTrace(arguments.trace, profileOneRun(model, inputs));
+  const Roofline roofline = arguments.profile ? measureRoofline(model.threads()) : Roofline{};
 
   if (arguments.json) {
     Json report{{"threads", model.threads()},        {"runs", times.size()},
                 {"median_ms", quantile(times, 0.5)}, {"min_ms", quantile(times, 0)},
                 {"p90_ms", quantile(times, 0.9)},    {"load_ms", load},
                 {"first_run_ms", firstRun}};
-    if (arguments.profile) report["launches"] = launches.toJson();
+    if (arguments.profile) {
+      report["roofline"] = {{"gflops_per_s", roofline.flops / 1e9}, {"gb_per_s", roofline.bytes / 1e9}};
+      report["launches"] = launches.toJson(roofline);
+    }
     printJson(report);
     return;
   }
-  if (arguments.profile) launches.print();
+  if (arguments.profile) launches.print(roofline);
   for (size_t i = 0; i < inputs.size(); ++i) {
     fmt::print("input    {}: {}\n", printable(model.signature().inputs[i].name), inputs[i].typeString());
   }

@@ -16,14 +16,25 @@ class UsageError : public Error {
   using Error::Error;
 };
 
-struct CompileArguments {
+/// What every command that compiles takes.
+struct BuildArguments {
   std::string model;
   std::string output;
   std::string target = "cpu";
   std::vector<std::string> shapes;
   int optLevel = 3;
-  std::string dumpDirectory;
   bool json = false;
+};
+
+struct CompileArguments : BuildArguments {
+  std::optional<std::string> records;
+  std::string dumpDirectory;
+};
+
+struct TuneArguments : BuildArguments {
+  std::string budget = "60s";
+  std::vector<std::string> inputs;
+  int threads = 0;
 };
 
 /// What every command that runs an artifact takes.
@@ -58,6 +69,7 @@ struct InspectArguments {
 };
 
 void compile(const CompileArguments& arguments);
+void tuneModel(const TuneArguments& arguments);
 void run(const RunArguments& arguments);
 void bench(const BenchArguments& arguments);
 void verify(const VerifyArguments& arguments);

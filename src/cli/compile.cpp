@@ -8,6 +8,7 @@
 #include "cli/shapes.h"
 #include "format/artifact.h"
 #include "frontend/onnx_import.h"
+#include "tune/tune.h"
 
 namespace kiln::cli {
 namespace {
@@ -41,9 +42,12 @@ void compile(const CompileArguments& arguments) {
   options.optLevel = arguments.optLevel;
   options.dumpDirectory = arguments.dumpDirectory;
   options.outputPath = outputPathFor(arguments);
-  const auto note = [](const std::string& text) { fmt::print(stderr, "note: {}\n", text); };
-  const format::Artifact artifact = driver::compile(
-      frontend::importOnnxFile(arguments.model, {parseShapes(arguments.shapes), note}), options);
+  const auto load = [&] {
+    return frontend::importOnnxFile(arguments.model, {parseShapes(arguments.shapes), printNote});
+  };
+  const format::Artifact artifact =
+      arguments.records ? tune::compileWithRecords(load(), options, *arguments.records, printNote)
+                        : driver::compile(load(), options);
 
   const format::ProgramT& program = artifact.program();
   const double seconds = stopwatch.milliseconds() / 1000;

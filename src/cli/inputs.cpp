@@ -2,12 +2,9 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-#include <random>
-
 #include "cli/npy.h"
 #include "cli/shapes.h"
-#include "support/element.h"
+#include "tune/random_inputs.h"
 
 namespace kiln::cli {
 namespace {
@@ -56,17 +53,6 @@ NamedTensors readInputs(const Signature& signature, const std::vector<std::strin
   return inputs;
 }
 
-/// Integers are 0 or 1, which serve as indices, tokens and masks alike.
-Tensor randomTensor(DType dtype, const Tensor::Dims& shape, std::mt19937& random) {
-  Tensor tensor = Tensor::allocate(dtype, shape);
-  std::normal_distribution<double> normal;
-  std::byte* const end = tensor.mutableData() + tensor.byteCount();
-  for (std::byte* at = tensor.mutableData(); at != end; at += byteSize(dtype)) {
-    writeFloat(dtype, at, isFloat(dtype) ? normal(random) : static_cast<double>(random() % 2));
-  }
-  return tensor;
-}
-
 std::map<std::string, Tensor::Dims> parseFixedShapes(const std::vector<std::string>& arguments) {
   std::map<std::string, Tensor::Dims> shapes;
   for (const auto& [name, dimensions] : parseShapes(arguments)) {
@@ -80,35 +66,13 @@ std::map<std::string, Tensor::Dims> parseFixedShapes(const std::vector<std::stri
   return shapes;
 }
 
-/// A variable dimension has the size that --shape gives it in any input, and otherwise 1.
-NamedTensors randomInputs(const Signature& signature, const ExecutionArguments& arguments) {
-  const auto shapes = parseFixedShapes(arguments.shapes);
-  NamedTensors inputs;
-  std::map<std::string, int64_t> sizes;
-  for (const auto& [name, shape] : shapes) {
-    const auto port = std::ranges::find(signature.inputs, name, &Port::name);
-    if (port == signature.inputs.end()) return {{name, {}}};  // Signature::arrange has the message for this.
-    for (size_t axis = 0; axis < std::min(shape.size(), port->shape.size()); ++axis)
-      sizes[port->dimensionNames[axis]] = shape[axis];
-  }
-  std::mt19937 random(arguments.seed);
-  for (const Port& port : signature.inputs) {
-    Tensor::Dims shape = port.shape;
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis] == runtime::kVariableSize)
-        shape[axis] = sizes.emplace(port.dimensionNames[axis], 1).first->second;
-    }
-    inputs[port.name] =
-        randomTensor(port.dtype, shapes.contains(port.name) ? shapes.at(port.name) : shape, random);
-  }
-  return inputs;
-}
-
 }  // namespace
 
 std::vector<Tensor> gatherInputs(const Signature& signature, const ExecutionArguments& arguments) {
-  return signature.arrange(arguments.inputs.empty() ? randomInputs(signature, arguments)
-                                                    : readInputs(signature, arguments.inputs));
+  return signature.arrange(
+      arguments.inputs.empty()
+          ? tune::randomInputs(signature, parseFixedShapes(arguments.shapes), arguments.seed)
+          : readInputs(signature, arguments.inputs));
 }
 
 }  // namespace kiln::cli

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "support/atomic_file.h"
@@ -14,6 +15,16 @@ using Microseconds = std::chrono::duration<double, std::micro>;
 /// In thousands of millions per second.
 double rate(int64_t count, double microseconds) {
   return microseconds > 0 ? static_cast<double>(count) / microseconds / 1000 : 0;
+}
+
+/// The least time in which the machine could do a launch's work, as a fraction of the time that it took.
+double fractionOf(const Roofline& roofline, const runtime::LaunchRecord& record, double microseconds) {
+  const double least = std::max(roofline.computeSeconds(record.flops), roofline.memorySeconds(record.bytes));
+  return microseconds > 0 ? 1e6 * least / microseconds : 0;
+}
+
+const char* boundOf(const Roofline& roofline, const runtime::LaunchRecord& record) {
+  return roofline.computeSeconds(record.flops) > roofline.memorySeconds(record.bytes) ? "compute" : "memory";
 }
 
 std::string abbreviate(std::span<const std::string> nodes) {
@@ -51,19 +62,22 @@ void LaunchTimes::add(const runtime::Profile& run) {
     launch.microseconds.push_back(Microseconds(launch.record.duration).count());
 }
 
-Json LaunchTimes::toJson() const {
+Json LaunchTimes::toJson(const Roofline& roofline) const {
   Json list = Json::array();
   double total = 0;
   for (const auto& [position, launch] : launches_) total += quantile(launch.microseconds, 0.5);
   for (const auto& [position, launch] : launches_) {
     const double time = quantile(launch.microseconds, 0.5);
     list.push_back(describe(launch.record, time));
-    list.back().update({{"repeats", launch.repeats}, {"share", total > 0 ? time / total : 0}});
+    list.back().update({{"repeats", launch.repeats},
+                        {"share", total > 0 ? time / total : 0},
+                        {"roofline_fraction", fractionOf(roofline, launch.record, time)},
+                        {"bound", boundOf(roofline, launch.record)}});
   }
   return list;
 }
 
-void LaunchTimes::print() const {
+void LaunchTimes::print(const Roofline& roofline) const {
   double totalTime = 0;
   runtime::LaunchRecord total;
   for (const auto& [position, launch] : launches_) {
@@ -71,14 +85,15 @@ void LaunchTimes::print() const {
     total.flops += launch.record.flops;
     total.bytes += launch.record.bytes;
   }
-  std::vector<std::vector<std::string>> rows{
-      {"time us", "share", "GFLOP/s", "GB/s", "tasks", "kernel", "description", "nodes"}};
+  std::vector<std::vector<std::string>> rows{{"time us", "share", "GFLOP/s", "GB/s", "roofline", "bound",
+                                              "tasks", "kernel", "description", "nodes"}};
   const auto addRow = [&](const runtime::LaunchRecord& record, double time, const std::string& tasks,
                           std::string_view kernel) {
     rows.push_back(
         {fmt::format("{:.1f}", time), fmt::format("{:.1f}%", totalTime > 0 ? 100 * time / totalTime : 0),
          fmt::format("{:.1f}", rate(record.flops, time)), fmt::format("{:.1f}", rate(record.bytes, time)),
-         tasks, printable(kernel), printable(record.description), abbreviate(record.nodes)});
+         fmt::format("{:.0f}%", 100 * fractionOf(roofline, record, time)), boundOf(roofline, record), tasks,
+         printable(kernel), printable(record.description), abbreviate(record.nodes)});
   };
   for (const auto& [position, launch] : launches_) {
     const std::string repeats = launch.repeats > 1 ? fmt::format("{} x ", launch.repeats) : "";
@@ -86,7 +101,9 @@ void LaunchTimes::print() const {
            launch.record.symbol);
   }
   addRow(total, totalTime, "", "total");
-  printTable(">>>>><<<", rows);
+  printTable(">>>>><><<<", rows);
+  fmt::print("roofline {:.1f} GFLOP/s, {:.1f} GB/s; Winograd kernels and data in cache can exceed 100%\n",
+             roofline.flops / 1e9, roofline.bytes / 1e9);
 }
 
 void writeTrace(const std::string& path, const runtime::Profile& run) {

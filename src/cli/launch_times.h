@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cli/report.h"
+#include "cli/roofline.h"
 #include "runtime/profile.h"
 
 namespace kiln::cli {
@@ -14,8 +15,8 @@ class LaunchTimes {
  public:
   void add(const runtime::Profile& run);
 
-  void print() const;
-  Json toJson() const;
+  void print(const Roofline& roofline) const;
+  Json toJson(const Roofline& roofline) const;
 
  private:
   struct Launch {

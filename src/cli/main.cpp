@@ -29,22 +29,12 @@ void addRepeatable(CLI::App& command, const std::string& name, const std::string
   command.add_option(name, values, help + "; may be repeated")->type_name(form)->allow_extra_args(false);
 }
 
-void addExecutionOptions(CLI::App& command, ExecutionArguments& arguments) {
-  command.add_option("ARTIFACT", arguments.artifact, "A compiled model")->required();
-  addRepeatable(command, "-i,--input", "[NAME=]FILE", arguments.inputs,
-                "A .npy or .npz file (default: random inputs)");
-  addRepeatable(command, "--shape", "NAME=SIZES", arguments.shapes, "The shape of a random input");
-  command.get_option("--shape")->excludes("--input");
-  command.add_option("--seed", arguments.seed, "The seed of random inputs");
-  command.add_option("--threads", arguments.threads, "The threads to use (default: one per available CPU)")
+void addThreads(CLI::App& command, int& threads) {
+  command.add_option("--threads", threads, "The threads to use (default: one per available CPU)")
       ->check(CLI::Range(1, runtime::kMaxThreads));
 }
 
-void addCompile(CLI::App& app) {
-  auto [command, arguments] = addCommand(app, "compile", "Compile a model into an artifact", compile);
-  command.add_option("MODEL", arguments.model, "An ONNX file, or PyTorch's .pt2 or .pt")->required();
-  command.add_option("-o,--output", arguments.output, "The artifact (default: the model's name, with .so)")
-      ->type_name("FILE");
+void addBuildOptions(CLI::App& command, BuildArguments& arguments) {
   command.add_option("--target", arguments.target, "cpu, cpu:x86-64-v3, cpu:aarch64 or cpu:<LLVM CPU name>")
       ->capture_default_str();
   addRepeatable(command, "--shape", "NAME=SIZES", arguments.shapes,
@@ -52,8 +42,44 @@ void addCompile(CLI::App& app) {
   command.add_option("--opt-level", arguments.optLevel, "0 keeps the graph as imported")
       ->check(CLI::Range(0, 4))
       ->capture_default_str();
+}
+
+void addExecutionOptions(CLI::App& command, ExecutionArguments& arguments) {
+  command.add_option("ARTIFACT", arguments.artifact, "A compiled model")->required();
+  addRepeatable(command, "-i,--input", "[NAME=]FILE", arguments.inputs,
+                "A .npy or .npz file (default: random inputs)");
+  addRepeatable(command, "--shape", "NAME=SIZES", arguments.shapes, "The shape of a random input");
+  command.get_option("--shape")->excludes("--input");
+  command.add_option("--seed", arguments.seed, "The seed of random inputs");
+  addThreads(command, arguments.threads);
+}
+
+void addCompile(CLI::App& app) {
+  auto [command, arguments] = addCommand(app, "compile", "Compile a model into an artifact", compile);
+  command.add_option("MODEL", arguments.model, "An ONNX file, or PyTorch's .pt2 or .pt")->required();
+  command.add_option("-o,--output", arguments.output, "The artifact (default: the model's name, with .so)")
+      ->type_name("FILE");
+  addBuildOptions(command, arguments);
+  command.add_option("--records", arguments.records, "Use what kiln tune has found")->type_name("FILE");
   command.add_option("--dump", arguments.dumpDirectory, "Write graph IR, loop IR, LLVM IR and assembly here")
       ->type_name("DIR");
+}
+
+void addTune(CLI::App& app) {
+  auto [command, arguments] =
+      addCommand(app, "tune", "Find an ONNX model's fastest kernels by timing them", tuneModel);
+  command.add_option("MODEL", arguments.model, "An ONNX file")->required();
+  command
+      .add_option("-o,--output", arguments.output,
+                  "The records to write or resume (default: the model's name, with .records.json)")
+      ->type_name("FILE");
+  command.add_option("--budget", arguments.budget, "How long it may take, as in 60s, 5m or 1h")
+      ->type_name("TIME")
+      ->capture_default_str();
+  addBuildOptions(command, arguments);
+  addRepeatable(command, "-i,--input", "[NAME=]FILE", arguments.inputs,
+                "A .npy or .npz file (default: random inputs)");
+  addThreads(command, arguments.threads);
 }
 
 void addRun(CLI::App& app) {
@@ -97,7 +123,7 @@ int parseAndExecute(int argc, char** argv) {
   CLI::App app("TensorKiln compiles neural networks into native libraries, and runs them.", "kiln");
   app.set_version_flag("--version", fmt::format("TensorKiln {}", kiln_version()));
   app.require_subcommand(0, 1);
-  for (const auto add : {addCompile, addRun, addBench, addInspect, addVerify}) add(app);
+  for (const auto add : {addCompile, addTune, addRun, addBench, addInspect, addVerify}) add(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {

@@ -14,6 +14,8 @@ std::string toText(const Json& json) {
 
 void printJson(const Json& json) { fmt::print("{}", toText(json)); }
 
+void printNote(const std::string& text) { fmt::print(stderr, "note: {}\n", text); }
+
 void printTable(std::string_view alignments, const std::vector<std::vector<std::string>>& rows) {
   std::vector<size_t> widths(alignments.size());
   for (const auto& row : rows) {

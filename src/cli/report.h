@@ -15,6 +15,9 @@ using Json = nlohmann::ordered_json;
 std::string toText(const Json& json);
 void printJson(const Json& json);
 
+/// To standard error.
+void printNote(const std::string& text);
+
 /// Prints rows in aligned columns. `alignments` has a '<' or '>' for each column.
 void printTable(std::string_view alignments, const std::vector<std::vector<std::string>>& rows);
 

@@ -1,10 +1,10 @@
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/report.h"
+#include "eval/compare.h"
 #include "eval/evaluate.h"
 #include "format/artifact.h"
 #include "frontend/onnx_import.h"
@@ -13,46 +13,9 @@
 namespace kiln::cli {
 namespace {
 
-struct Comparison {
+struct Comparison : eval::Comparison {
   std::string output;
-  bool matches = false;
-  /// max |actual - expected| / max |expected|
-  double error = INFINITY;
-  std::string explanation;
 };
-
-double defaultTolerance(DType dtype) {
-  if (dtype == DType::BF16) return 5e-2;
-  return dtype == DType::F16 ? 1e-2 : 1e-4;
-}
-
-/// Infinite if a NaN or an infinity is in only one of them.
-double relativeError(const std::vector<double>& actual, const std::vector<double>& expected) {
-  double error = 0;
-  double scale = 0;
-  for (size_t i = 0; i < actual.size(); ++i) {
-    if (std::isfinite(actual[i]) && std::isfinite(expected[i])) {
-      error = std::max(error, std::abs(actual[i] - expected[i]));
-      scale = std::max(scale, std::abs(expected[i]));
-    } else if (actual[i] != expected[i] && !(std::isnan(actual[i]) && std::isnan(expected[i]))) {
-      return INFINITY;
-    }
-  }
-  return error == 0 ? 0 : error / scale;
-}
-
-Comparison compare(const std::string& name, const Tensor& actual, const Tensor& expected,
-                   std::optional<double> tolerance) {
-  if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
-    return {name, false, INFINITY, fmt::format("{} against {}", actual.typeString(), expected.typeString())};
-  }
-  const double error = relativeError(actual.toFloats(), expected.toFloats());
-  if (!isFloat(actual.dtype())) {
-    return {name, actual.toIntegers() == expected.toIntegers(), error, "compared exactly"};
-  }
-  const double limit = tolerance.value_or(defaultTolerance(actual.dtype()));
-  return {name, error <= limit, error, fmt::format("relative error {:.2g}, limit {:.2g}", error, limit)};
-}
 
 /// The artifact may have been compiled for other shapes than the model's, so the model gets the inputs'.
 std::vector<Tensor> evaluateModel(const std::string& path, const runtime::Signature& signature,
@@ -79,7 +42,7 @@ std::vector<Comparison> compareWithModel(const format::Artifact& artifact, const
   std::vector<Comparison> comparisons;
   for (size_t i = 0; i < actual.size(); ++i) {
     comparisons.push_back(
-        compare(model.signature().outputs[i].name, actual[i], expected[i], arguments.tolerance));
+        {eval::compare(actual[i], expected[i], arguments.tolerance), model.signature().outputs[i].name});
   }
   return comparisons;
 }
