@@ -1,5 +1,6 @@
 """Each inference engine behind one call, in float32 and at its best settings for latency."""
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from .zoo import Arrays
+from .zoo import Arrays, Variant
 
 Outputs = Sequence[NDArray[Any]]
 Runner = Callable[[Arrays], Outputs]
@@ -49,6 +50,31 @@ def openvino_runner(model: Path, threads: int) -> Runner:
         compiled = core.compile_model(model, "CPU", {**settings, "ENABLE_HYPER_THREADING": True})
     request = compiled.create_infer_request()
     return lambda inputs: list(request.infer(inputs, share_inputs=True, share_outputs=True).values())
+
+
+def inductor_runner(variant: Variant, threads: int) -> Runner:
+    """torch.compile with freezing, on the network that the variant's ONNX file is exported from."""
+    import torch
+    from torch._inductor import config
+
+    from .zoo.make import network_of
+
+    torch.set_num_threads(threads)
+    torch.compiler.reset()  # Every network has the same forward method, and recompiling one has a limit.
+    config.freezing = True
+    compiled = torch.compile(network_of(variant), dynamic=False)
+
+    def run(inputs: Arrays) -> Outputs:
+        with torch.no_grad():
+            outputs = compiled(*map(torch.from_numpy, inputs.values()))
+        return [output.numpy() for output in ([outputs] if torch.is_tensor(outputs) else outputs)]
+
+    return run
+
+
+def hold_peers_to_avx2() -> None:
+    """Must come before OpenVINO and PyTorch are imported. ONNX Runtime has no such setting."""
+    os.environ.update(ONEDNN_MAX_CPU_ISA="AVX2", ATEN_CPU_CAPABILITY="avx2", MKL_ENABLE_INSTRUCTIONS="AVX2")
 
 
 def _import_openvino() -> ModuleType:

@@ -7,17 +7,20 @@ import sys
 import tempfile
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 
 from . import engines, report, timing, zoo
+from .report import ENGINE_TITLES
 from .zoo.variant import EXPORTERS
 
-_TITLES = {
-    "tensorkiln": "TensorKiln",
-    "symbolic": "symbolic build",
-    "onnxruntime": "ONNX Runtime",
-    "openvino": "OpenVINO",
+_SUITES = {
+    "main": [*zoo.CNNS, *zoo.TRANSFORMERS],
+    "others": [*zoo.OTHER_CNNS, "resnet18", "inception_v3", "minilm", "whisper_encoder"],
 }
+_ONNX_ONLY = ("minilm", "resnet_qdq")
+_AVX2_TARGET = "cpu:x86-64-v3"
+_FASTEST = "fastest peer"
 
 
 @dataclass
@@ -31,6 +34,8 @@ class Result:
 
 
 def _runner(engine: str, variant: zoo.Variant, options: argparse.Namespace, folder: Path) -> engines.Runner:
+    if engine == "inductor":
+        return engines.inductor_runner(variant, options.threads)
     model = zoo.fetch(replace(variant, symbolic=engine == "symbolic"))
     if engine == "onnxruntime":
         return engines.onnxruntime_runner(model, options.threads)
@@ -49,47 +54,74 @@ def _measure(name: str, options: argparse.Namespace) -> Result:
         errors = {engine: engines.relative_error(run(inputs), expected) for engine, run in runners.items()}
         for engine, error in errors.items():
             if error > engines.TOLERANCE:
-                raise RuntimeError(f"{_TITLES[engine]} differs from ONNX Runtime on {name} by {error:.1e}")
+                raise RuntimeError(
+                    f"{ENGINE_TITLES[engine]} differs from ONNX Runtime on {name} by {error:.1e}"
+                )
         calls = {engine: partial(run, inputs) for engine, run in runners.items()}
         seconds = timing.median_latencies(calls, options.rounds, options.turn)
     return Result(name, {engine: 1000 * value for engine, value in seconds.items()}, errors)
 
 
-def _mean_ratios(results: list[Result], baseline: str, others: list[str]) -> dict[str, float]:
-    return {
-        engine: statistics.geometric_mean(result.ratio(engine, baseline) for result in results)
-        for engine in others
-    }
+def _ratios(results: list[Result], baseline: str, others: list[str]) -> dict[str, list[float]]:
+    """Each engine's time over the baseline's, by model. Among several peers, also the fastest one's."""
+    ratios = {engine: [result.ratio(engine, baseline) for result in results] for engine in others}
+    peers = [ratios[engine] for engine in others if engine in report.PEERS]
+    if len(peers) > 1:
+        ratios[_FASTEST] = list(map(min, *peers))
+    return ratios
 
 
-def _table(results: list[Result], baseline: str, others: list[str]) -> str:
+def table(results: list[Result], baseline: str, others: list[str]) -> str:
+    ratios = _ratios(results, baseline, others)
     header = [
         "model",
-        *(f"{_TITLES[engine]} (ms)" for engine in (baseline, *others)),
-        *(f"{_TITLES[engine]} / {_TITLES[baseline]}" for engine in others),
+        *(f"{ENGINE_TITLES[engine]} (ms)" for engine in (baseline, *others)),
+        *(f"{ENGINE_TITLES.get(name, name)} / {ENGINE_TITLES[baseline]}" for name in ratios),
         "error",
     ]
     rows = [
         [
             result.model,
             *(f"{result.milliseconds[engine]:.2f}" for engine in (baseline, *others)),
-            *(f"{result.ratio(engine, baseline):.2f}" for engine in others),
+            *(f"{column[index]:.2f}" for column in ratios.values()),
             f"{result.errors[baseline]:.0e}",
         ]
-        for result in results
+        for index, result in enumerate(results)
     ]
-    means = (f"{ratio:.2f}" for ratio in _mean_ratios(results, baseline, others).values())
-    return report.table(header, [*rows, ["geometric mean", *[""] * (1 + len(others)), *means, ""]])
+    blanks = [""] * (1 + len(others))
+    means = [f"{statistics.geometric_mean(column):.2f}" for column in ratios.values()]
+    minima = [f"{min(column):.2f}" for column in ratios.values()]
+    return report.table(
+        header, [*rows, ["geometric mean", *blanks, *means, ""], ["minimum", *blanks, *minima, ""]]
+    )
+
+
+def _notes(options: argparse.Namespace) -> list[str]:
+    notes = []
+    if "inductor" in options.engines:
+        notes.append(f"torch.compile is Inductor with freezing, in PyTorch {metadata.version('torch')}.")
+    if options.target == _AVX2_TARGET:
+        for peer in (engine for engine in options.engines if engine in report.PEERS):
+            held = (
+                "cannot be held to AVX2, and uses all that the CPU has"
+                if peer == "onnxruntime"
+                else "is held to AVX2"
+            )
+            notes.append(f"{ENGINE_TITLES[peer]} {held}.")
+    return notes
 
 
 def _parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.latency", description=__doc__)
-    defaults = [*zoo.CNNS, *zoo.TRANSFORMERS]
-    parser.add_argument("models", nargs="*", default=defaults, help=f"default: {' '.join(defaults)}")
+    parser.add_argument("models", nargs="*", help="default: those of the suite")
+    suites = "; ".join(f"{name}: {' '.join(models)}" for name, models in _SUITES.items())
+    parser.add_argument("--suite", choices=list(_SUITES), default="main", help=suites)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--tokens", type=int, default=128, help="sequence length")
-    parser.add_argument("--target", default="cpu")
+    parser.add_argument(
+        "--target", default="cpu", help=f"{_AVX2_TARGET} also holds the peers to AVX2, if they allow it"
+    )
     parser.add_argument("--exporter", choices=EXPORTERS, default=EXPORTERS[0])
     parser.add_argument("--rounds", type=int, default=7, help="turns for each engine")
     parser.add_argument("--turn", type=float, default=0.3, help="seconds of timed runs in a turn")
@@ -98,7 +130,7 @@ def _parse_options() -> argparse.Namespace:
     chosen.add_argument(
         "--engines",
         nargs="+",
-        choices=list(_TITLES),
+        choices=list(ENGINE_TITLES),
         default=["tensorkiln", "onnxruntime", "openvino"],
         help="the first is the baseline of the ratios",
     )
@@ -110,35 +142,47 @@ def _parse_options() -> argparse.Namespace:
         help="compare the static build with one whose batch and sequence length are named",
     )
     options = parser.parse_args()
+    options.models = options.models or _SUITES[options.suite]
     if min(options.threads, options.batch, options.tokens, options.rounds) < 1:
         parser.error("--threads, --batch, --tokens and --rounds must be at least 1")
     if unknown := [name for name in options.models if name not in zoo.CATALOG]:
         parser.error(f"no model is called {unknown[0]!r}; there are {', '.join(sorted(zoo.CATALOG))}")
+    if "inductor" in options.engines and (onnx_only := set(options.models) & set(_ONNX_ONLY)):
+        parser.error(
+            f"torch.compile cannot run {min(onnx_only)}, which is an ONNX file only; name the models"
+        )
     return options
 
 
 def main() -> None:
     options = _parse_options()
+    if options.target == _AVX2_TARGET:
+        engines.hold_peers_to_avx2()
     try:
         results = [_measure(name, options) for name in options.models]
     except (RuntimeError, ValueError) as error:
         sys.exit(f"error: {error}")
     baseline, *others = options.engines
     if options.json:
+        ratios = _ratios(results, baseline, others)
         summary = {
             "machine": report.describe_machine(),
             "options": vars(options),
             "results": [asdict(result) for result in results],
-            "geometric_mean_ratios": _mean_ratios(results, baseline, others),
+            "geometric_mean_ratios": {name: statistics.geometric_mean(ratios[name]) for name in ratios},
+            "minimum_ratios": {name: min(ratios[name]) for name in ratios},
+            "notes": _notes(options),
         }
         print(json.dumps(summary, indent=2))
         return
-    print(_table(results, baseline, others))
+    print(table(results, baseline, others))
     print(f"\n{report.describe_machine()}.")
     print(
         f"Medians in float32: batch {options.batch}, {options.tokens} tokens, {options.threads} threads, "
-        f"target {options.target}. A ratio above 1 means that {_TITLES[baseline]} is faster."
+        f"target {options.target}. A ratio above 1 means that {ENGINE_TITLES[baseline]} is faster."
     )
+    for note in _notes(options):
+        print(note)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,15 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
+ENGINE_TITLES = {
+    "tensorkiln": "TensorKiln",
+    "symbolic": "symbolic build",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "inductor": "torch.compile",
+}
+PEERS = ("onnxruntime", "openvino", "inductor")
+
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """The first column is aligned left and the others right."""

@@ -26,6 +26,10 @@ _BUILDERS: dict[str, Callable[[Variant], Network]] = {
 }
 
 
+def network_of(variant: Variant) -> Network:
+    return prepare(_BUILDERS.get(variant.name, vision.classifier), variant)
+
+
 def make(variant: Variant, path: Path) -> None:
     if variant.name == "minilm":
         _download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", path)
@@ -33,7 +37,7 @@ def make(variant: Variant, path: Path) -> None:
     # The exporters warn about every traced shape, and standard output belongs to our caller.
     with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr):
         warnings.simplefilter("ignore")
-        export(prepare(_BUILDERS.get(variant.name, vision.classifier), variant), variant, path)
+        export(network_of(variant), variant, path)
         if variant.name == "resnet_qdq":
             _quantise(variant, path)
 

@@ -66,6 +66,7 @@ format::Artifact compile(const ir::Module& module, const Options& options) {
   schedule::Choices untuned;
   schedule::Choices& choices = options.choices != nullptr ? *options.choices : untuned;
   Lowered lowered = lower(optimised, target.machine, choices, /*fuse=*/options.optLevel > 0);
+  if (dump) dump.write("decisions.txt", choices.listDecisions());
   lowered.program.compiler_version = KILN_VERSION;
   lowered.program.target = describe(target);
   lowered.program.kernels = lowered.kernels.describe();

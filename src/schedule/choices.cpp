@@ -13,4 +13,14 @@ size_t Choices::pick(Decision decision) {
   return found == added.candidates.end() ? 0 : found - added.candidates.begin();
 }
 
+std::string Choices::listDecisions() const {
+  std::string text;
+  for (const Decision& decision : decisions) {
+    text += decision.key;
+    for (const std::string& candidate : decision.candidates) text += '\t' + candidate;
+    text += '\n';
+  }
+  return text;
+}
+
 }  // namespace kiln::schedule

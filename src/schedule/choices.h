@@ -25,6 +25,8 @@ struct Choices {
 
   /// The position of the candidate to take.
   size_t pick(Decision decision);
+  /// A line for each decision: its key and its candidates, with tabs between.
+  std::string listDecisions() const;
 };
 
 }  // namespace kiln::schedule

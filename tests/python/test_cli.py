@@ -204,6 +204,14 @@ def test_bench_profile_and_trace(tmp_path):
     launches = result["launches"]
     assert sum(launch["share"] for launch in launches) == pytest.approx(1)
     assert sum(launch["flops"] for launch in launches) >= 2 * 10 * 64 * 48
+    peak = result["roofline"]
+    for launch in launches:
+        shares = {
+            "compute": launch["gflops_per_s"] / peak["gflops_per_s"],
+            "memory": launch["gb_per_s"] / peak["gb_per_s"],
+        }
+        assert launch["roofline_fraction"] == pytest.approx(max(shares.values()))
+        assert launch["bound"] == max(shares, key=shares.get)
     assert any("dense" in launch["nodes"] for launch in launches)
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [event["name"] for event in events] == [launch["description"] for launch in launches]
