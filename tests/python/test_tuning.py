@@ -57,7 +57,7 @@ def attention():
         node("Softmax", ["scores"], ["shares"]),
         node("MatMul", ["shares", "values"], ["y"]),
     ]
-    inputs = [port("x", [3, 37, 16]), port("keys", [3, 16, 50]), port("values", [3, 50, 24])]
+    inputs = [port("x", [2, 12, 61, 16]), port("keys", [2, 12, 16, 50]), port("values", [2, 12, 50, 24])]
     return make_model(nodes, inputs, [port("y", None)])
 
 
