@@ -20,6 +20,11 @@ _SUITES = {
 }
 _ONNX_ONLY = ("minilm", "resnet_qdq")
 _AVX2_TARGET = "cpu:x86-64-v3"
+_AVX2_NOTES = {
+    "onnxruntime": "ONNX Runtime cannot be held to AVX2, and uses all that the CPU has.",
+    "openvino": "OpenVINO is held to AVX2, except in the fully connected layers that it gives to MLAS.",
+    "inductor": "torch.compile is held to AVX2.",
+}
 _FASTEST = "fastest peer"
 
 
@@ -101,13 +106,7 @@ def _notes(options: argparse.Namespace) -> list[str]:
     if "inductor" in options.engines:
         notes.append(f"torch.compile is Inductor with freezing, in PyTorch {metadata.version('torch')}.")
     if options.target == _AVX2_TARGET:
-        for peer in (engine for engine in options.engines if engine in report.PEERS):
-            held = (
-                "cannot be held to AVX2, and uses all that the CPU has"
-                if peer == "onnxruntime"
-                else "is held to AVX2"
-            )
-            notes.append(f"{ENGINE_TITLES[peer]} {held}.")
+        notes += [_AVX2_NOTES[engine] for engine in options.engines if engine in report.PEERS]
     return notes
 
 
