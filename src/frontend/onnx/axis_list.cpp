@@ -3,6 +3,7 @@
 #include "frontend/onnx/model_reader.h"
 #include "frontend/onnx/size_logic.h"
 #include "ops/axes.h"
+#include "ops/concat.h"
 
 namespace kiln::frontend::onnx {
 
@@ -35,6 +36,10 @@ sym::Exprs AxisList::spread(const sym::Exprs& values, sym::Exprs defaults) const
     defaults[axis] *= 1 - lists(axis);
     for (size_t i = 0; i < size(); ++i) defaults[axis] += isEqual(axes_[i], axis) * values[i];
   }
+  // Symbols keep the formulas above out of the indices of kernels.
+  if (!constants())
+    return context_.builder.readSizes(ops::sizes(context_.builder, defaults, {rank_}),
+                                      {-2 * sym::kMaxSize, 2 * sym::kMaxSize});
   return defaults;
 }
 
