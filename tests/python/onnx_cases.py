@@ -40,22 +40,27 @@ REFUSED = {
 # Disputed cases in which ONNX Runtime's own rounding exceeds the tolerance, unless it works in float64.
 JUDGED_IN_FLOAT64 = ("test_dft_inverse", "test_dft_inverse_opset19")
 
+# Disputed cases that ONNX's reference evaluator judges: ONNX Runtime does not round between float16 nodes.
+JUDGED_BY_REFERENCE = tuple(
+    f"test_logsoftmax_small_log_probability_{dtype}_axis_{axis}_expanded{version}"
+    for dtype in ("float16", "float32", "float64")
+    for axis in (0, 1, -1)
+    for version in ("", "_ver18")
+)
+
 # Cases whose recorded outputs are not the only right ones, with the reason. They do not count as passing,
-# and must match ONNX Runtime instead, at the same tolerance.
+# and must match ONNX Runtime or the reference evaluator instead, at the same tolerance.
 DISPUTED = {
     **dict.fromkeys(JUDGED_IN_FLOAT64, "exact zeros are recorded as 1.9e-7; ONNX Runtime is run in float64"),
     "test_attention_4d_causal_fp16_expanded": "the recorded softmax is rounded to float16 at every step",
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "the recorded mean counts taps beyond the padding, which PyTorch and ONNX Runtime do not"
     ),
-    **{
-        f"test_logsoftmax_small_log_probability_{dtype}_axis_{axis}_expanded{version}": (
-            "the recorded values are those of LogSoftmax, which this expansion of it rounds to zero"
-        )
-        for dtype in ("float16", "float32", "float64")
-        for axis in (0, 1, -1)
-        for version in ("", "_ver18")
-    },
+    **dict.fromkeys(
+        JUDGED_BY_REFERENCE,
+        "the recorded values are those of LogSoftmax, which this expansion of it rounds to zero, "
+        "as it does in ONNX's reference evaluator",
+    ),
 }
 
 

@@ -14,7 +14,8 @@ INTRODUCTION = """# ONNX operators
 
 Of ONNX's {total:,} default-domain node tests whose inputs and outputs are tensors of bools, 8- to 64-bit
 integers or 16- to 64-bit floats, {passing:,} ({share:.1%}) pass through compiled code at ONNX's tolerance.
-{refused} are refused with an error, and {disputed} match ONNX Runtime rather than the recorded outputs.
+{refused} are refused with an error. {disputed} do not match the recorded outputs, but do match ONNX Runtime or
+ONNX's reference evaluator.
 
 ## Supported
 
@@ -78,7 +79,7 @@ def render():
         ", ".join(name for name in opsets if name not in supported) + ".",
         "\n## Tests that are refused\n",
         *reasons_table("the error says", REFUSED),
-        "\n## Tests that match ONNX Runtime instead\n",
+        "\n## Tests that match another implementation instead\n",
         *reasons_table("reason", DISPUTED),
     ]
     return "\n".join(lines) + "\n"

@@ -7,10 +7,11 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from onnx.backend.test.runner import Runner
+from onnx.reference import ReferenceEvaluator
 
 import operator_page
 import tensorkiln as kiln
-from onnx_cases import DISPUTED, JUDGED_IN_FLOAT64, REFUSED, node_cases
+from onnx_cases import DISPUTED, JUDGED_BY_REFERENCE, JUDGED_IN_FLOAT64, REFUSED, node_cases
 from onnx_models import onnxruntime_session, parse
 from tensorkiln import onnx_backend
 
@@ -47,16 +48,19 @@ def run_in_float64(model, feed):
     return [y.astype(np.float32) for y in onnxruntime_session(wide).run(None, feed)]
 
 
+def second_opinion(case, feed):
+    if case.name in JUDGED_IN_FLOAT64:
+        return run_in_float64(case.model, feed)
+    judge = ReferenceEvaluator if case.name in JUDGED_BY_REFERENCE else onnxruntime_session
+    return judge(case.model).run(None, feed)
+
+
 @pytest.mark.parametrize("name", sorted(DISPUTED))
-def test_disputed_case_matches_onnx_runtime(name):
+def test_disputed_case_matches_another_implementation(name):
     case = node_cases()[name]
     for inputs, _ in case.data_sets:
         feed = {port.name: x for port, x in zip(case.model.graph.input, as_arrays(inputs), strict=True)}
-        if name in JUDGED_IN_FLOAT64:
-            expected = run_in_float64(case.model, feed)
-        else:
-            expected = onnxruntime_session(case.model).run(None, feed)
-        assert_passes(case, onnx_backend.run_model(case.model, feed), expected)
+        assert_passes(case, onnx_backend.run_model(case.model, feed), second_opinion(case, feed))
 
 
 def test_nearly_all_cases_pass():
