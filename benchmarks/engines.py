@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from .zoo import Arrays, Variant
+from .zoo import Arrays, Variant, example_inputs
 
 Outputs = Sequence[NDArray[Any]]
 Runner = Callable[[Arrays], Outputs]
@@ -25,6 +25,21 @@ def tensorkiln_runner(model: Path, artifact: Path, threads: int, target: str) ->
 
     tensorkiln.compile(model, target=target).save(artifact)
     return tensorkiln.load(artifact, threads=threads).run
+
+
+def from_torch_runner(variant: Variant, artifact: Path, threads: int, target: str) -> Runner:
+    """TensorKiln again, but with the model imported from PyTorch."""
+    import torch
+
+    import tensorkiln
+
+    from .zoo.make import network_of
+
+    examples = [torch.from_numpy(array) for array in example_inputs(variant).values()]
+    tensorkiln.compile(tensorkiln.from_torch(network_of(variant), examples), target=target).save(artifact)
+    model = tensorkiln.load(artifact, threads=threads)
+    names = [port.name for port in model.inputs]
+    return lambda inputs: model.run(dict(zip(names, inputs.values(), strict=True)))
 
 
 def onnxruntime_runner(model: Path, threads: int, optimise: bool = True) -> Runner:

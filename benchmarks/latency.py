@@ -41,6 +41,8 @@ class Result:
 def _runner(engine: str, variant: zoo.Variant, options: argparse.Namespace, folder: Path) -> engines.Runner:
     if engine == "inductor":
         return engines.inductor_runner(variant, options.threads)
+    if engine == "from_torch":
+        return engines.from_torch_runner(variant, folder / f"{engine}.so", options.threads, options.target)
     model = zoo.fetch(replace(variant, symbolic=engine == "symbolic"))
     if engine == "onnxruntime":
         return engines.onnxruntime_runner(model, options.threads)
@@ -139,6 +141,13 @@ def _parse_options() -> argparse.Namespace:
         action="store_const",
         const=["tensorkiln", "symbolic"],
         help="compare the static build with one whose batch and sequence length are named",
+    )
+    chosen.add_argument(
+        "--from-torch",
+        dest="engines",
+        action="store_const",
+        const=["tensorkiln", "from_torch"],
+        help="compare the import from ONNX with the import of the same model from PyTorch",
     )
     options = parser.parse_args()
     options.models = options.models or _SUITES[options.suite]

@@ -9,6 +9,7 @@ from pathlib import Path
 ENGINE_TITLES = {
     "tensorkiln": "TensorKiln",
     "symbolic": "symbolic build",
+    "from_torch": "from PyTorch",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
     "inductor": "torch.compile",

@@ -68,8 +68,8 @@ def from_torch(
 ) -> Module:
     """Imports an `nn.Module` or a TorchScript module with example inputs, or an `ExportedProgram`.
 
-    `args`, `kwargs` and `dynamic_shapes` are as for `torch.export.export`. The module shares the memory of the
-    model's weights, so leave them unchanged until it is compiled.
+    `args`, `kwargs` and `dynamic_shapes` are as for `torch.export.export`. The module shares the memory of
+    the model's weights, so leave them unchanged until it is compiled.
     """
     return Module(_pytorch.import_model(model, args, kwargs, dynamic_shapes))
 

@@ -1,10 +1,10 @@
 """The back end of torch.compile."""
 
 import importlib.metadata
-import tomllib
 from pathlib import Path
 
 import pytest
+import tomllib
 import torch
 from torch import nn
 

@@ -113,6 +113,17 @@ def test_shapes_of_an_exported_file():
     assert "5, 3, 8, 8" in python("-m", "tensorkiln", "inspect", "model.so")
 
 
+def test_a_saved_path_chosen_by_size_is_checked():
+    net = Function(lambda x: x + 1 if x.shape[0] % 2 == 0 else x - 1)
+    torch.export.save(
+        torch.export.export(net, (torch.randn(4),), dynamic_shapes=({0: Dim.AUTO},)), "model.pt2"
+    )
+    model = kiln.compile("model.pt2")
+    assert_runs_like(model, net, torch.randn(6))
+    with pytest.raises(kiln.InputError):
+        model(torch.randn(5))
+
+
 def test_files_that_are_not_models(tmp_path):
     torch.save(small_cnn().state_dict(), "weights.pt")
     (tmp_path / "cut.pt2").write_bytes((tmp_path / "weights.pt").read_bytes()[:900])

@@ -1,5 +1,6 @@
 """Converts an ExportedProgram."""
 
+import copy
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -115,6 +116,8 @@ def _require_guards(scope: Scope, program: torch.export.ExportedProgram) -> None
     number = next((size for size in sizes if isinstance(size, SYMBOLIC)), None)
     if number is None:
         return
+    if not number.node.shape_env.guards and program._guards_code:
+        _restore_guards(program)
     scope.builder.set_origin("inputs")
     for guard in number.node.shape_env.guards:
         condition = number.node.shape_env.replace(guard.expr)
@@ -123,6 +126,16 @@ def _require_guards(scope: Scope, program: torch.export.ExportedProgram) -> None
         if not is_about_strides and scope.symbols.knows(condition):
             message = f"has sizes for which the model was not exported: it needs {condition}"
             scope.builder.require(scope.symbols.slack(condition), message, [])
+
+
+def _restore_guards(program: torch.export.ExportedProgram) -> None:
+    """A saved program keeps its guards as Python code. Running that on its fake inputs records them again."""
+    specs = zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True)
+    examples = [node.meta.get("val") for spec, node in specs if spec.kind == InputKind.USER_INPUT]
+    with pytorch_errors("restore the model's conditions on sizes"):
+        program = copy.copy(program)
+        program._example_inputs = program._example_inputs or program.call_spec.in_spec.unflatten(examples)
+        program.module()._guards_fn(*examples)
 
 
 def _output_names(program: torch.export.ExportedProgram) -> list[str]:

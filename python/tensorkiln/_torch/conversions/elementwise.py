@@ -20,10 +20,10 @@ _DIRECT = {
     "bitwise_and.Tensor bitwise_and.Scalar bitwise_and.Scalar_Tensor": "and",
     "bitwise_or.Tensor bitwise_or.Scalar bitwise_or.Scalar_Tensor": "or",
     "bitwise_xor.Tensor bitwise_xor.Scalar bitwise_xor.Scalar_Tensor": "xor",
-    "bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar __lshift__.Tensor __lshift__.Scalar": "shift_left",
-    "bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar __rshift__.Tensor __rshift__.Scalar": (
-        "shift_right"
-    ),
+    "bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar": "shift_left",
+    "bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar": "shift_right",
+    "__lshift__.Tensor __lshift__.Scalar": "shift_left",
+    "__rshift__.Tensor __rshift__.Scalar": "shift_right",
     "mul.Tensor mul.Scalar": "mul",
     "div.Tensor div.Scalar": "div",
     "fmod.Tensor fmod.Scalar": "rem",
