@@ -1,7 +1,9 @@
 """Reads the files of torch.export.save and torch.jit.save."""
 
+import pickle
 import zipfile
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch.jit._serialization import load as load_script
@@ -42,10 +44,11 @@ def _list_archive(path: str) -> list[str]:
 def _import_torchscript(path: str, shapes: Shapes) -> _compiler.Module:
     with pytorch_errors(f'load "{path}"'), open(path, "rb") as file:
         script = load_script(file, map_location="cpu")
+        traced = _read_traced_inputs(path)
     names = torchscript.parameter_names(script)
     if unknown := [name for name in shapes if name not in names]:
         raise InputError(f'the model has no input "{unknown[0]}"; it has {names}')
-    examples = dict(zip(names, torchscript.traced_inputs(script), strict=False))
+    examples = dict(zip(names, traced, strict=False))
     for name, shape in shapes.items():
         examples[name] = _example(shape, examples.get(name))
     args = tuple(examples[name] for name in names if name in examples)
@@ -60,6 +63,29 @@ def _import_torchscript(path: str, shapes: Shapes) -> _compiler.Module:
     with pytorch_errors("export the model"), torch.no_grad():
         program = torch.export.export(model, args, dynamic_shapes=dynamic, strict=False)
     return convert_program(program, shapes)
+
+
+class _ShapeReader(pickle.Unpickler):
+    """Reads tensors that were saved without their elements."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if name == "_rebuild_tensor_v2":
+            return lambda dtype, _offset, sizes, *_: torch.empty(sizes, dtype=dtype)
+        if name.endswith("Storage"):
+            return torch.serialization.StorageType(name).dtype
+        return dict if name == "OrderedDict" else lambda contents, *_tag: contents
+
+    def persistent_load(self, storage: Any) -> Any:
+        return storage[1]
+
+
+def _read_traced_inputs(path: str) -> Sequence[Any]:
+    """Stand-ins for the inputs that the model was traced with. PyTorch's own way runs the model."""
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            if name.partition("/")[2] == "traced_inputs.pkl":
+                return list(_ShapeReader(archive.open(name)).load().get("forward", ()))
+    return ()
 
 
 def _example(shape: Sequence[int | str], traced: object) -> torch.Tensor:

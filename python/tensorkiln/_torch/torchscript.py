@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx.traceback import annotate
+from torch.fx.traceback import annotate, preserve_node_meta
 
 from .._errors import InputError, ModelError
+from .conversions.layers import TRAINING_HINT
 
 
 def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
@@ -94,10 +95,18 @@ def parameter_names(script: Any) -> list[str]:
 
 
 def traced_inputs(script: Any) -> tuple[Any, ...]:
-    """The example inputs that torch.jit.trace keeps, if there are any."""
-    if not isinstance(script, torch.jit.ScriptModule):
-        return ()
-    return tuple(dict(script._c._retrieve_traced_inputs().items()).get("forward", ()))
+    """Stand-ins for the inputs that the script was traced with, if its graph still has their types."""
+    inputs = list(script.graph.inputs())[-len(_parameters(script)) :] if _parameters(script) else []
+    examples = tuple(_example_of(value.type()) for value in inputs)
+    return () if any(leaf is None for leaf in torch.utils._pytree.tree_leaves(examples)) else examples
+
+
+def _example_of(kind: Any) -> Any:
+    if isinstance(kind, torch._C.TupleType):
+        return tuple(map(_example_of, kind.elements()))
+    if isinstance(kind, torch._C.TensorType) and kind.sizes() is not None:
+        return torch.empty(kind.sizes(), dtype=kind.dtype())
+    return None
 
 
 def as_module(script: Any, positional: int, keywords: Sequence[str]) -> torch.nn.Module:
@@ -120,7 +129,8 @@ def as_module(script: Any, positional: int, keywords: Sequence[str]) -> torch.nn
     def forward(*args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        return _as_tensors(_Interpreter().run(graph, [*receiver, *bound.arguments.values()])[0])
+        with preserve_node_meta():
+            return _as_tensors(_Interpreter().run(graph, [*receiver, *bound.arguments.values()])[0])
 
     forward.__signature__ = signature  # type: ignore[attr-defined]
     module = torch.nn.Module()
@@ -210,6 +220,8 @@ def _call(node: Any, inputs: list[Any]) -> Any:
         return _Number(result)
     if not wraps and not has_tensors and name in _ON_NUMBERS:
         return _ON_NUMBERS[name](*inputs)
+    if kind == "aten::batch_norm" and inputs[5] and inputs[3] is not None:
+        raise ModelError(f'the submodule "{_module_path(node)}" is in training mode\n{TRAINING_HINT}')
     if node.schema() == "(no schema)":
         raise ModelError(f"the TorchScript model uses {kind}, which is not supported")
     schema = torch._C.parse_schema(node.schema())
@@ -222,8 +234,5 @@ def _call(node: Any, inputs: list[Any]) -> Any:
 
 
 def _module_path(node: Any) -> str:
-    """The tracer's scope ends in "__module.features.0", and otherwise the hierarchy reads
-    ".features(Sequential).0(Conv2d)"."""
-    if scope := node.scopeName():
-        return str(scope.rpartition("/")[2].removeprefix("__module."))
-    return ".".join(re.findall(r"\.([^.(]+)\(", node.getModuleHierarchy()))
+    """The hierarchy reads "features(Sequential).0(Conv2d)"."""
+    return ".".join(re.findall(r"([^.()]+)\(", node.getModuleHierarchy()))

@@ -82,6 +82,13 @@ def _index(call: Call, x: Value, indices: list[Value | None]) -> Value:
     return builder.transpose(gathered, selection.result_order)
 
 
+@converts("masked_select")
+def _masked_select(call: Call, x: Value, mask: Value) -> Value:
+    x, mask = call.at_least_1d(x), call.at_least_1d(mask)
+    shape = call.apply("select", mask, x, x).shape
+    return _index(call, call.builder.broadcast_to(x, shape), [call.builder.broadcast_to(mask, shape)])
+
+
 @converts("index_put _unsafe_index_put")
 def _index_put(call: Call, x: Value, indices: list[Value | None], updates: Value, accumulate: bool) -> Value:
     builder, updates, mask = call.builder, call.value(updates, x.dtype), indices[0]

@@ -51,7 +51,7 @@ def _addmm(call: Call, bias: Value, a: Value, b: Value) -> Value:
     return product if beta == 0 else call.apply("add", product, scaled(call.promoted(bias), beta))
 
 
-@converts("convolution")
+@converts("convolution _convolution _convolution.deprecated")
 def _convolution(
     call: Call,
     x: Value,
@@ -63,6 +63,7 @@ def _convolution(
     transposed: bool,
     output_padding: list[Size],
     groups: Size,
+    *_library_flags: bool,
 ) -> Value:
     rank = x.rank - 2
     before = after = per_axis(padding, rank)
