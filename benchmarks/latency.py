@@ -155,10 +155,10 @@ def _parse_options() -> argparse.Namespace:
         parser.error("--threads, --batch, --tokens and --rounds must be at least 1")
     if unknown := [name for name in options.models if name not in zoo.CATALOG]:
         parser.error(f"no model is called {unknown[0]!r}; there are {', '.join(sorted(zoo.CATALOG))}")
-    if "inductor" in options.engines and (onnx_only := set(options.models) & set(_ONNX_ONLY)):
-        parser.error(
-            f"torch.compile cannot run {min(onnx_only)}, which is an ONNX file only; name the models"
-        )
+    if {"inductor", "from_torch"} & set(options.engines) and (
+        onnx_only := set(options.models) & set(_ONNX_ONLY)
+    ):
+        parser.error(f"PyTorch does not have {min(onnx_only)}, which is an ONNX file only; name the models")
     return options
 
 

@@ -15,9 +15,10 @@ from ._pytorch import import_file
 def compile_pytorch(arguments: list[str]) -> None:
     start = time.perf_counter()
     options = _parse(arguments)
+    output, dump, records = map(os.fsencode, (options.output, options.dump, options.records))
     try:
         target, cpu, size, kernels = import_file(options.model, dict(options.shape)).compile_to_file(
-            options.target, options.opt_level, os.fsencode(options.output), os.fsencode(options.dump)
+            options.target, options.opt_level, output, dump, records, _print_note
         )
     except Error as error:
         sys.exit(f"error: {error}")
@@ -30,6 +31,10 @@ def compile_pytorch(arguments: list[str]) -> None:
         print(f"wrote {options.output} for {cpu} in {seconds:.2f} s: {contents}")
 
 
+def _print_note(text: str) -> None:
+    print(f"note: {text}", file=sys.stderr)
+
+
 def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="kiln compile", allow_abbrev=False)
     parser.add_argument("model", metavar="MODEL")
@@ -38,6 +43,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--shape", metavar="NAME=SIZES", type=_parse_shape, action="append", default=[])
     parser.add_argument("--opt-level", type=int, choices=range(5), default=3)
     parser.add_argument("--dump", metavar="DIR", default="")
+    parser.add_argument("--records", metavar="FILE", default="")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args(arguments)
     options.output = options.output or Path(options.model).stem + ".so"

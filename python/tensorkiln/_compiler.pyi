@@ -10,7 +10,14 @@ class Module:
     def evaluate(self, inputs: dict[str, Tagged], /) -> list[Tagged]: ...
     def compile(self, target: str, opt_level: int, /) -> Artifact: ...
     def compile_to_file(
-        self, target: str, opt_level: int, path: bytes, dump: bytes, /
+        self,
+        target: str,
+        opt_level: int,
+        path: bytes,
+        dump: bytes,
+        records: bytes,
+        warn: Callable[[str], None],
+        /,
     ) -> tuple[str, str, int, int]: ...
     def compile_with_records(
         self, target: str, opt_level: int, records: bytes, warn: Callable[[str], None], /

@@ -106,13 +106,17 @@ format::Artifact compile(const ir::Module& module, nb::handle target, int optLev
 
 /// Returns what `kiln compile` reports: (target, CPU, bytes, kernels).
 nb::tuple compileToFile(const ir::Module& module, nb::handle target, int optLevel, const nb::bytes& path,
-                        const nb::bytes& dumpDirectory) {
+                        const nb::bytes& dumpDirectory, const nb::bytes& records, nb::handle warn) {
   driver::Options options;
   options.target = textFromPython(target);
   options.optLevel = optLevel;
   options.outputPath = path.c_str();
   options.dumpDirectory = dumpDirectory.c_str();
-  const format::Artifact artifact = withoutGil([&] { return driver::compile(module, options); });
+  const std::string recordsPath = records.c_str();
+  const format::Artifact artifact = withoutGil([&] {
+    return recordsPath.empty() ? driver::compile(module, options)
+                               : tune::compileWithRecords(module, options, recordsPath, notifierFor(warn));
+  });
   const format::ProgramT& program = artifact.program();
   return nb::make_tuple(toPython(program.target->name), toPython(program.target->cpu),
                         artifact.bytes().size(), program.kernels.size());

@@ -52,10 +52,10 @@ def page() -> str:
 
 def _core_operators() -> list[Any]:
     schemas = (schema for schema in torch._C._jit_get_all_schemas() if schema.name.startswith("aten::"))
-    packets = (
-        getattr(torch.ops.aten, name[len("aten::") :], None) for name in {schema.name for schema in schemas}
-    )
-    overloads = (op for packet in packets if hasattr(packet, "op_overloads") for op in packet.op_overloads())
+    packets: list[Any] = [
+        getattr(torch.ops.aten, schema.name.removeprefix("aten::"), None) for schema in schemas
+    ]
+    overloads = {op for packet in packets if hasattr(packet, "op_overloads") for op in packet.op_overloads()}
     return [op for op in overloads if torch.Tag.core in op.tags]
 
 

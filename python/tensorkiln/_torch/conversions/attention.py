@@ -44,12 +44,11 @@ def _attention(
     if mask is not None:
         is_bool = mask.dtype == "bool"
         mask = call.apply("select", mask, zero, -math.inf) if is_bool else call.value(mask, scores.dtype)
+    bias = mask
     if is_causal:
         rows, columns = (builder.iota(size) for size in scores.shape[-2:])
         is_visible = call.apply("less_equal", columns, call.along(rows, 0, 2))
         bias = call.apply("select", is_visible, mask or zero, -math.inf)
-    else:
-        bias = mask
     weights = builder.softmax(scores if bias is None else call.apply("add", scores, bias), [-1])
     result = builder.matmul(weights, value)
     if mask is None or bias is None:
