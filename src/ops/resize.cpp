@@ -32,7 +32,7 @@ Scalar coordinateOf(Call& call, const Expr& position) {
   const Scalar to = indexAs(scale.dtype(), sym::extentOf(position));
   const Scalar zero = constant(scale.dtype(), 0);
   const Exprs hasSeveral{sym::extentOf(position) - 2};
-  const Scalar centre = (x + 0.5) / scale;
+  Scalar centre = (x + 0.5) / scale;
   if (transform == "asymmetric") return x / scale;
   if (transform == "half_pixel") return centre - 0.5;
   if (transform == "tf_half_pixel_for_nn") return centre;

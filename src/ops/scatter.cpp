@@ -9,7 +9,6 @@
 namespace kiln::ops {
 
 using namespace ir;
-using sym::Expr;
 using sym::Exprs;
 
 namespace {

@@ -5,7 +5,15 @@ import pytest
 import torch
 
 import tensorkiln as kiln
-from onnx_models import check_model, check_operator, floats, integers, parse
+from onnx_models import (
+    assert_matches,
+    check_model,
+    check_operator,
+    floats,
+    integers,
+    onnxruntime_session,
+    parse,
+)
 
 TRANSFORMS = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
 ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
@@ -168,3 +176,15 @@ def test_local_response_norm(size, beta):
 def test_bad_operands_are_refused(operator, operands, attributes, message):
     with pytest.raises(kiln.ModelError, match=message):
         check_operator(operator, [np.zeros((1, 1, 2, 2), np.float32), *operands], expected=[], **attributes)
+
+
+def test_changed_batch_passes_through_sampling_and_sorting():
+    model = parse("""(float[1, 4, 5, 6] x) => (float[1, 4, 7, 2] y)
+        <int64[4] sizes = {1, 4, 7, 9}, int64[1] k = {2}, int64 axis = {2}> {
+        resized = Resize<mode = "linear">(x, "", "", sizes)
+        normalised = LRN<size = 3>(resized)
+        totals = CumSum(normalised, axis)
+        y, positions = TopK(totals, k) }""")
+    x, session = floats(np.random.default_rng(0), 3, 4, 5, 6), onnxruntime_session(model)
+    expected = np.concatenate([session.run(None, {"x": row[None]})[0] for row in x])
+    assert_matches(kiln.compile(model, shapes={"x": ("batch", 4, 5, 6)}).run({"x": x}), [expected])

@@ -8,14 +8,14 @@ namespace kiln::frontend::onnx {
 /// known only at run time a fixed place.
 inline ir::Shape splitAround(const Context& context, const ir::Shape& shape, const AxisList& axis) {
   if (axis.size() != 1) throw ModelError("needs one axis, not {}", axis.size());
+  const bool isKnown = axis.constants().has_value();
   ir::Shape parts(3, 1);
   sym::Expr passed = 0;
   for (int64_t i = 0; i < std::ssize(shape); ++i) {
     const sym::Exprs belongs{1 - passed - axis.lists(i), axis.lists(i), passed};
     for (size_t part = 0; part < parts.size(); ++part) {
-      parts[part] *= belongs[part].isConstant()
-                         ? 1 + belongs[part] * (shape[i] - 1)
-                         : context.builder.nameSize(1 + belongs[part] * (shape[i] - 1));
+      parts[part] *= 1 + belongs[part] * (shape[i] - 1);
+      if (!isKnown) parts[part] = context.builder.nameSize(parts[part]);
     }
     passed += axis.lists(i);
   }

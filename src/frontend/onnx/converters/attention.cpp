@@ -105,9 +105,9 @@ class Attention {
   /// The mask input as numbers to add. Keys beyond its end are hidden.
   ir::Value givenBias() const {
     const ir::Value& mask = context_.ofRankAtLeast(3, 1);
-    const ir::Value bias = mask->type.dtype == DType::Bool
-                               ? ops::select(builder_, mask, number(0), number(-INFINITY))
-                               : ops::cast(builder_, mask, working_);
+    ir::Value bias = mask->type.dtype == DType::Bool
+                         ? ops::select(builder_, mask, number(0), number(-INFINITY))
+                         : ops::cast(builder_, mask, working_);
     const sym::Expr& covered = mask->type.shape.back();
     if (covered == keyCount_ || (covered == 1 && context_.opset < 24)) return bias;
     context_.require(keyCount_ - covered, "has a mask for {} keys of {}", {covered, keyCount_});
