@@ -14,8 +14,8 @@ INTRODUCTION = """# ONNX operators
 
 Of ONNX's {total:,} default-domain node tests whose inputs and outputs are tensors of bools, 8- to 64-bit
 integers or 16- to 64-bit floats, {passing:,} ({share:.1%}) pass through compiled code at ONNX's tolerance.
-{refused} are refused with an error. {disputed} do not match the recorded outputs, but do match ONNX Runtime or
-ONNX's reference evaluator.
+{refused} are refused with an error. {disputed} do not match the recorded outputs, but do match
+ONNX Runtime or ONNX's reference evaluator.
 
 ## Supported
 

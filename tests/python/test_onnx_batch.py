@@ -1,5 +1,6 @@
 """Changing the batch of a model exported at batch 1: row i is the original model on row i."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +15,15 @@ from onnx_models import assert_matches, declare, floats, onnxruntime_session, pa
 LIGHT_MODELS = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 
 
-def check_rows(model, rows, batch, axis=0):
+def check_rows(model, rows, batch, axis=0, output_axes=None):
     """`rows` holds one set of the original model's inputs for each row."""
     feed = {name: np.concatenate([row[name] for row in rows], axis) for name in rows[0]}
     shapes = {name: (*x.shape[:axis], batch, *x.shape[axis + 1 :]) for name, x in feed.items()}
     session = onnxruntime_session(model)
+    outputs = zip(*(session.run(None, row) for row in rows), strict=True)
     expected = [
-        np.concatenate(parts, axis) for parts in zip(*(session.run(None, r) for r in rows), strict=True)
+        np.concatenate(parts, along)
+        for parts, along in zip(outputs, output_axes or itertools.repeat(axis), strict=False)
     ]
     assert_matches(kiln.compile(model, shapes=shapes).run(feed), expected)
 
@@ -72,7 +75,8 @@ def test_model_zoo_file(name, batch):
 def test_model_from_pytorch(name, exporter):
     model = onnx.load(fetch(Variant(name, small=True, tokens=7, exporter=exporter)))
     batch = example_inputs(Variant(name, small=True, tokens=7, batch=3))
-    check_rows(model, [{key: x[i : i + 1] for key, x in batch.items()} for i in range(3)], "batch")
+    rows = [{key: x[i : i + 1] for key, x in batch.items()} for i in range(3)]
+    check_rows(model, rows, "batch", output_axes=(0, 1) if name == "lstm" else None)
 
 
 FOLLOWED = {
@@ -85,6 +89,10 @@ FOLLOWED = {
         back = Transpose <perm = [1, 0, 2]> (s)
         merged = Reshape(back, b)
         y = Transpose <perm = [1, 0, 2]> (merged)
+    }""",
+    "ones": """<int64[1] a = {-1}, int64[4] b = {1, 1, 1, 24}> {
+        flat = Reshape(x, a)
+        y = Reshape(flat, b)
     }""",
     "token": "<float[1, 1, 6] t = {1, 2, 3, 4, 5, 6}> { y = Concat <axis = 1> (t, x) }",
     "slice": "<int64[2] a = {0, 1}, int64[2] b = {1, 3}> { y = Slice(x, a, b) }",

@@ -39,6 +39,9 @@ class RowCheck {
     const auto below = [](const Expr& extent) { return extent == 1 ? 0 : sym::index("part", extent); };
     const Expr outer = sym::floorDiv(sym::extentOf(axis), batch * layout.inner);
     if (outer * batch * layout.inner != sym::extentOf(axis) || !isFree(outer)) fault = kMixesRows;
+    for (const Expr& other : axes) {
+      if (sym::extentOf(other) == 1) split_[other] = 0;
+    }
     split_[axis] = (below(outer) * batch + row_) * layout.inner + below(layout.inner);
   }
 

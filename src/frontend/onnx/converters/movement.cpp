@@ -73,9 +73,9 @@ Span spanOf(Context& context, const Expr& extent, const Expr& start, const Expr&
   context.require(stride - 1, "has a step of 0");
   const auto resolve = [&](const Expr& position) { return position + isLess(position, 0) * extent; };
   const Expr isBackward = isLess(step, 0);
-  const Span forward = forwardSpan(extent, resolve(start), resolve(end), stride);
+  Span forward = forwardSpan(extent, resolve(start), resolve(end), stride);
   if (isBackward == 0) return forward;
-  const Span backward = backwardSpan(extent, resolve(start), resolve(end), stride);
+  Span backward = backwardSpan(extent, resolve(start), resolve(end), stride);
   if (isBackward == 1) return backward;
   return {choose(isBackward, backward.start, forward.start),
           context.builder.nameSize(choose(isBackward, backward.size, forward.size))};
