@@ -22,6 +22,7 @@
 #include "ops/resize.h"
 #include "ops/scan.h"
 #include "ops/scatter.h"
+#include "ops/signal.h"
 #include "ops/sort.h"
 #include "ops/views.h"
 #include "ops/warp.h"
@@ -111,6 +112,8 @@ void bindLayers(nb::class_<Builder>& builder) {
       .def("max_pool_indices", maxPoolIndices)
       .def("sum_pool", sumPool)
       .def("avg_pool", avgPool)
+      .def("fourier", [](Builder& self, const Value& x, const sym::Expr& length, bool inverse,
+                         bool oneSided) { return fourier(self, x, {length, inverse, oneSided}); })
       .def("elu", elu)
       .def("hard_sigmoid", hardSigmoid)
       .def("softmax", softmax)

@@ -248,7 +248,7 @@ def test_wrong_arguments():
         kiln.from_torch(small_cnn(), {"input": x})
     with pytest.raises(kiln.ModelError, match="cannot export"):
         kiln.from_torch(small_cnn(), (x,))
-    with pytest.raises(kiln.ModelError, match="complex64"):
+    with pytest.raises(kiln.ModelError, match="complex numbers"):
         kiln.from_torch(Function(lambda x: x + 1), (x.cfloat(),))
     with pytest.raises(kiln.InputError, match="operator"):
         kiln.register_torch_conversion("mine::swish")

@@ -53,7 +53,7 @@ NAMES = [
     *f"{ELEMENTWISE} {MOVEMENT} {INDEXING} {REDUCTIONS}".split(),
     *(f"nn.functional.{name}" for name in LAYERS.split()),
 ]
-QUICK_SHARE = 4
+QUICK_SHARE = 5
 
 
 @pytest.fixture(scope="module")
@@ -64,8 +64,14 @@ def infos():
     return {f"{info.name}:{info.variant_test_name}".rstrip(":"): info for info in op_db}
 
 
-def is_inference(sample):
-    """Dropout is random, and max_norm changes the weights."""
+def is_comparable(info, sample):
+    if info.name == "topk":  # PyTorch leaves the order of ties open.
+        return sample.input.unique().numel() == sample.input.numel()
+    if info.name == "narrow":  # torch.export fails on a start that is a tensor.
+        return not isinstance(sample.args[1], torch.Tensor)
+    if info.name == "masked_select":  # torch.export asserts that the result is no larger than the input.
+        return sample.input.shape == torch.broadcast_shapes(sample.input.shape, sample.args[0].shape)
+    # Dropout is random, and max_norm changes the weights.
     return not sample.kwargs.get("dropout_p") and sample.kwargs.get("max_norm") is None
 
 
@@ -74,7 +80,7 @@ def compare_samples(info, dtypes, count):
     torch.manual_seed(0)
     calls = []
     for dtype in (dtype for dtype in dtypes if dtype in info.supported_dtypes("cpu")):
-        samples = list(filter(is_inference, info.sample_inputs("cpu", dtype)))
+        samples = [sample for sample in info.sample_inputs("cpu", dtype) if is_comparable(info, sample)]
         chosen = random.Random(0).sample(samples, min(count, len(samples)))
         calls += [((sample.input, *sample.args), sample.kwargs) for sample in chosen]
     assert calls
@@ -149,6 +155,22 @@ def test_other_core_operators_without_samples():
 
     torch.manual_seed(0)
     check(others, torch.randn(2, 3, 5), torch.randn(1, 8, 12))
+
+
+def test_fourier_transforms():
+    def transforms(x, turns):
+        fft, parts = torch.fft, torch.view_as_real
+        return (
+            parts(fft.rfft(x)),
+            parts(fft.fft2(x, norm="ortho")),
+            fft.irfft2(fft.rfft2(x, dim=(0, 2)) * 2, s=(3, 6), dim=(0, 2)),
+            fft.irfft(fft.rfft(x, dim=1, norm="forward"), n=5, dim=1),
+            fft.ifft(fft.fft(x).transpose(0, 1)[..., 1:]).imag,
+            (fft.rfft(x) * torch.view_as_complex(turns)).abs(),
+        )
+
+    torch.manual_seed(0)
+    check(transforms, torch.randn(3, 5, 6), torch.randn(4, 2))
 
 
 def test_the_page_of_operators_is_current():

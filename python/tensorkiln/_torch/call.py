@@ -44,6 +44,16 @@ def operator_name(target: Any) -> str:
     return f"{getattr(target, '__module__', '')}.{getattr(target, '__name__', target)}"
 
 
+def is_complex(node: torch.fx.Node) -> bool:
+    example = node.meta.get("val")
+    return isinstance(example, torch.Tensor) and bool(example.is_complex())
+
+
+def conversion_name(node: torch.fx.Node) -> str:
+    """An operator that takes or gives complex numbers has a conversion of its own, as in "complex:abs"."""
+    return "complex:" * any(map(is_complex, [node, *node.all_input_nodes])) + operator_name(node.target)
+
+
 @dataclass
 class Call:
     """One use of an operator."""
@@ -65,14 +75,15 @@ class Call:
 
     @property
     def dtype(self) -> str:
-        return dtype_name(self.result.dtype)
+        return dtype_name(self.result.dtype.to_real())
 
     @property
     def shape(self) -> list[Size]:
         return self.shape_of(self.result)
 
     def shape_of(self, tensor: torch.Tensor) -> list[Size]:
-        return [self.scope.symbols.size(size) for size in tensor.shape]
+        parts = [2] if tensor.is_complex() else []
+        return [*map(self.scope.symbols.size, tensor.shape), *parts]
 
     def example(self, position: int) -> Any:
         """PyTorch's stand-in for an argument."""

@@ -8,15 +8,9 @@ import torch
 from . import decompositions
 from .call import CONVERSIONS, operator_name
 
-_RANDOM = "refused: an artifact gives the same result on every run"
-_COMPLEX = "refused: there are no complex dtypes"
-_REFUSED = {
-    "rand": _RANDOM,
-    "randn": _RANDOM,
-    "randperm": _RANDOM,
-    "_fft_c2r": _COMPLEX,
-    "_fft_r2c": _COMPLEX,
-}
+_REFUSED = dict.fromkeys(
+    ("rand", "randn", "randperm"), "refused: an artifact gives the same result on every run"
+)
 
 _INTRODUCTION = """# PyTorch operators
 
@@ -47,7 +41,8 @@ def page() -> str:
     rows = "".join(f"| `{name}` | {way} |\n" for name, way in sorted(ways.items()))
     others = textwrap.fill(", ".join(f"`{name}`" for name in sorted(CONVERSIONS) if name not in ways), 110)
     introduction = _INTRODUCTION.format(covered=covered, total=len(ways), version=version)
-    return f"{introduction}{rows}\n## Other operators with a conversion\n\n{others}\n"
+    heading = "## Other operators with a conversion\n\n`complex:` marks those for complex numbers."
+    return f"{introduction}{rows}\n{heading}\n\n{others}\n"
 
 
 def _core_operators() -> list[Any]:
@@ -61,7 +56,7 @@ def _core_operators() -> list[Any]:
 
 def _way(op: Any, decomposed: decompositions.Table) -> str:
     name = operator_name(op)
-    if name in CONVERSIONS:
+    if name in CONVERSIONS or f"complex:{name}" in CONVERSIONS:
         return "converted"
     if name in _REFUSED:
         return _REFUSED[name]

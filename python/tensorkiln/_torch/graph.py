@@ -11,7 +11,7 @@ import torch
 from .._compiler import Builder, Value
 from .._errors import InternalError, ModelError
 from . import conversions  # noqa: F401 (it fills the table)
-from .call import CONVERSIONS, Call, operator_name
+from .call import CONVERSIONS, Call, conversion_name, is_complex, operator_name
 from .symbols import SYMBOLIC, Symbols
 from .tensors import DTYPES, Constants, dtype_name
 
@@ -69,7 +69,7 @@ class Scope:
             options.setdefault(parameter.name, parameter.default_value)
             if not parameter.kwarg_only:
                 args.append(options.pop(parameter.name))
-        return CONVERSIONS[operator_name(node.target)](Call(self, node, options), *args)
+        return CONVERSIONS[conversion_name(node)](Call(self, node, options), *args)
 
     def _conform(self, node: torch.fx.Node, result: Any, expected: Any) -> Any:
         """Gives a result PyTorch's dtype, and learns the sizes that depend on data."""
@@ -77,6 +77,8 @@ class Scope:
             return [self._conform(node, *pair) for pair in zip(result, expected, strict=True)]
         if not isinstance(result, Value) or not isinstance(expected, torch.Tensor):
             return result
+        if expected.is_complex():
+            return self.builder.cast(result, dtype_name(expected.dtype.to_real()))
         if result.rank != expected.dim() or any(
             isinstance(ours, int) and isinstance(theirs, int) and ours != theirs
             for ours, theirs in zip(result.shape, expected.shape, strict=True)
@@ -97,6 +99,8 @@ def module_path(node: torch.fx.Node) -> str:
 
 def check_support(module: torch.fx.GraphModule) -> None:
     """Raises one error that lists every operator without a conversion."""
+    if any(map(is_complex, module.graph.output_node().all_input_nodes)):
+        raise ModelError("the model returns complex numbers\n  hint: return torch.view_as_real of them")
     places: dict[str, dict[str, None]] = {}
     for graph in (part.graph for part in module.modules() if isinstance(part, torch.fx.GraphModule)):
         for node in graph.nodes:
@@ -116,10 +120,10 @@ def check_support(module: torch.fx.GraphModule) -> None:
 def _problem_with(node: torch.fx.Node) -> str | None:
     if node.target is operator.getitem or _is_arithmetic_on_numbers(node):
         return None
-    if operator_name(node.target) not in CONVERSIONS:
-        return str(node.target)
+    if conversion_name(node) not in CONVERSIONS:
+        return f"{node.target}{' on complex numbers' * conversion_name(node).startswith('complex:')}"
     result = node.meta.get("val")
-    if isinstance(result, torch.Tensor) and result.dtype not in DTYPES:
+    if isinstance(result, torch.Tensor) and result.dtype.to_real() not in DTYPES:
         return f"{node.target} giving {result.dtype}"
     return None
 

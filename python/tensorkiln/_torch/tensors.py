@@ -43,9 +43,11 @@ class Constants:
         self._known: dict[object, Value] = {}
 
     def view(self, name: str, tensor: torch.Tensor) -> Value:
+        if tensor.is_complex():
+            tensor = torch.view_as_real(tensor.resolve_conj())
         if tensor.is_meta or tensor.layout != torch.strided or tensor.dtype not in DTYPES:
             kind = f"{tensor.dtype}, {tensor.layout}, on {tensor.device}"
-            raise ModelError(f'weight "{name}" is not a dense tensor of real numbers in memory: {kind}')
+            raise ModelError(f'weight "{name}" is not a dense tensor of plain numbers in memory: {kind}')
         tensor = tensor.detach().resolve_neg().cpu()
         key = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
         if key not in self._known:

@@ -11,6 +11,7 @@ from . import (
     pooling,
     reduction,
     sampling,
+    spectra,
 )
 
 __all__ = [
@@ -24,4 +25,5 @@ __all__ = [
     "pooling",
     "reduction",
     "sampling",
+    "spectra",
 ]
