@@ -174,8 +174,10 @@ class ChainWriter {
 
 void scheduleChain(Plan& plan, const Chain& chain) {
   if (chain.stages.size() == 1) {
+    const size_t before = plan.launches.size();
     scheduleGroup(plan, chain.stages.front().group);
-    if (chain.joinsPrevious) mergeLastLaunches(plan);
+    // A group may need a launch of its own first, to copy an operand or to pack weights.
+    if (chain.joinsPrevious && plan.launches.size() == before + 1) mergeLastLaunches(plan);
   } else {
     ChainWriter(plan, chain).write();
   }
