@@ -153,3 +153,11 @@ def test_dump_shows_each_stage_and_changes_nothing(target, instruction, tmp_path
     }
     for name, pattern in expected.items():
         assert re.search(pattern, (tmp_path / "stages" / name).read_text()), name
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 3)])
+def test_an_axis_given_at_run_time_is_checked(shape):
+    g = Graph()
+    model = kiln.compile(g.output(g.op("CumSum", g.input(shape), g.input((), "int64"))).model())
+    with pytest.raises(kiln.InputError, match="no axis 7"):
+        model(np.ones(shape, np.float32), np.array(7))

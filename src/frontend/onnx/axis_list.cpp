@@ -17,8 +17,12 @@ AxisList::AxisList(const Context& context, const ir::Value& operand, int64_t ran
   if (sym::provesLess(rank, operand->type.elementCount())) {
     throw ModelError("lists {} axes of a tensor of rank {}", operand->type.elementCount(), rank);
   }
-  for (const sym::Expr& axis : context.sizes(operand, {-rank, rank - 1}))
+  // A range would be checked only if the axis is used, and that of a vector simplifies to 0.
+  for (const sym::Expr& axis : context.sizes(operand, {-sym::kMaxSize, sym::kMaxSize})) {
+    context.require(sym::min(axis + rank, rank - 1 - axis), "has no axis {} in a tensor of rank {}",
+                    {axis, rank});
     axes_.push_back(sym::mod(axis, rank));
+  }
   for (int64_t axis = 0; axis < rank; ++axis) context.require(1 - lists(axis), "lists axis {} twice", {axis});
 }
 
