@@ -92,6 +92,29 @@ def einsum(g):
     g.output(with_operand(g, g.op("Einsum", *operands, equation=equation, shape=shape)))
 
 
+def rearranged_products(g):
+    """Products that share an input, which they read as it is, or through a shuffle or a flattening."""
+    groups, width, side = g.pick(2, 3, 4), g.pick(4, 16, 20, 32), g.between(1, 4)
+    x = g.input((g.dim(g.between(1, 3), least=1), g.pick(3, groups * width), side, g.between(2, 5)))
+    x = g.conv(x, groups * width, 1) if x.shape[1] == 3 else x
+    batch, channels, *sizes = x.shape
+    for _ in range(g.between(1, 4)):
+        kind, columns = g.pick("plain", "channels", "flat", "any"), g.pick(*CHANNELS)
+        parts = g.reshape(x, (batch, groups, width, *sizes))
+        if kind == "flat":
+            y = g.dense(g.reshape(x, (batch, channels * math.prod(sizes))), columns)
+        elif kind == "any":
+            parts = g.transpose(parts, (0, *g.random.sample(range(1, 5), 4)))
+            y = g.dense(
+                g.reshape(parts, (batch, math.prod(parts.shape[1:3]), math.prod(parts.shape[3:]))), columns
+            )
+        else:
+            y = g.conv(
+                x if kind == "plain" else g.reshape(g.transpose(parts, (0, 2, 1, 3, 4)), x.shape), columns, 1
+            )
+        g.output(epilogue(g, y))
+
+
 def window_and_map(g, largest=12):
     """A kernel, the attributes of its window, and the sizes of a map that it fits."""
     rank = g.pick(1, 2, 2, 2, 3)
@@ -383,6 +406,7 @@ def mixture(g):
 SINGLE = [
     matmul,
     einsum,
+    rearranged_products,
     convolution,
     transposed_convolution,
     winograd,

@@ -95,12 +95,12 @@ def inspect(path):
     return json.loads(subprocess.check_output([BUILD / "kiln", "inspect", path, "--json"], timeout=120))
 
 
-def check(graph, target="cpu", opt_level=3, report=False, expect=None):
+def check(graph, target="cpu", opt_level=3, report=False, expect=None, records=None):
     """With `report`, returns what `kiln inspect` says of the artifact."""
     model = graph.model()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.so"
-        kiln.compile(model, target=need(target), opt_level=opt_level).save(path)
+        kiln.compile(model, target=need(target), opt_level=opt_level, records=records).save(path)
         loaded = [kiln.load(path, threads=threads) for threads in (1, 2, 3)]
         description = inspect(path) if report else None
     expect = expect or reference(model)
@@ -124,8 +124,8 @@ def kernels(graph, target="cpu:x86-64-v3", opt_level=3):
 
 
 def draw(case, seed):
-    """Odd seeds have named dimensions."""
-    graph = Graph(f"{case.__name__} {seed}", named=seed % 2 == 1)
+    """Odd seeds have named dimensions, and every third has compressed weights."""
+    graph = Graph(f"{case.__name__} {seed}", named=seed % 2 == 1, compressed=seed % 3 == 2)
     case(graph)
     return graph
 

@@ -21,12 +21,15 @@ class Value(NamedTuple):
 
 
 class Graph:
-    """With `named`, about half of the dimensions from `dim` are names, with another size in each run."""
+    """With `named`, about half of the dimensions from `dim` are names, with another size in each run.
+    With `compressed`, about half of the weights are stored in a smaller type.
+    """
 
-    def __init__(self, seed=0, named=False):
+    def __init__(self, seed=0, named=False, compressed=False):
         self.random = random.Random(seed)
         self.numbers = np.random.default_rng(self.random.getrandbits(32))
         self.named = named
+        self.compressed = compressed
         self.sizes = {}
         self.nodes, self.inputs, self.outputs, self.initializers = [], [], [], []
         self.makers = {}
@@ -83,9 +86,14 @@ class Graph:
     def weights(self, shape, dtype="float32", terms=1, constant=True):
         """Scaled so that a sum of `terms` products stays near 1. A named size makes it an input."""
         scale = 1 / math.sqrt(max(self.sizes.get(terms, [terms])[0], 1)) if "?" not in str(terms) else 1
-        if constant and all(isinstance(size, int) for size in shape):
+        if not (constant and all(isinstance(size, int) for size in shape)):
+            return self.input(shape, dtype, scale)
+        if not (self.compressed and np.dtype(dtype) == np.float32 and self.chance()):
             return self.constant(self.noise(shape, dtype, scale))
-        return self.input(shape, dtype, scale)
+        if self.chance():
+            return self.op("Cast", self.constant(self.noise(shape, "float16", scale)), to=1, dtype=dtype)
+        operands = self.constant(self.noise(shape, "int8")), self.constant(scale / 5, dtype)
+        return self.op("DequantizeLinear", *operands, dtype=dtype)
 
     def op(self, kind, *operands, shape=None, dtype=None, **attributes):
         """The result is like the first operand unless told otherwise."""

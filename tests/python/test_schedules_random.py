@@ -1,9 +1,15 @@
 """Random graphs on every target. For a longer hunt, see schedule_check."""
 
+import json
+import subprocess
+
+import onnx
 import pytest
 
-from schedule_cases import CHAINS, SINGLE, mixture
-from schedule_check import check_random, seeds
+import tensorkiln as kiln
+from schedule_cases import CHAINS, SINGLE, convolution, matmul, mixture, winograd
+from schedule_check import assert_close, check, check_random, draw, fenced, need, seeds
+from tiny_models import BUILD
 
 
 @seeds(32)
@@ -22,3 +28,51 @@ def test_chain(case, seed):
 @seeds(64)
 def test_mixture(seed):
     check_random(mixture, seed)
+
+
+@seeds(4)
+@pytest.mark.parametrize("case", [matmul, convolution, winograd, *CHAINS])
+def test_what_tuning_could_choose(case, seed, tmp_path):
+    graph, cpu = draw(case, seed), ["x86-64-v3", "x86-64-v4"][seed // 2 % 2]
+    onnx.save(graph.model(), tmp_path / "model.onnx")
+    subprocess.check_call(
+        [BUILD / "kiln", "compile", "model.onnx", "--target", f"cpu:{cpu}", "--dump", "."], cwd=tmp_path
+    )
+    decisions = [line.split("\t") for line in (tmp_path / "decisions.txt").read_text().splitlines()]
+    chosen = {key: graph.pick(*others) for key, _, *others in decisions if not key.startswith("chain")}
+    records = {
+        "format": "tensorkiln-records",
+        "version": 1,
+        "cpu": cpu,
+        "threads": 1,
+        "chosen": chosen,
+        "tried": {},
+    }
+    (tmp_path / "records.json").write_text(json.dumps(records))
+    check(graph, f"cpu:{cpu}", records=tmp_path / "records.json")
+
+
+@seeds(4)
+@pytest.mark.parametrize("case", [*SINGLE, *CHAINS, mixture])
+def test_sizes_that_need_not_fit(case, seed):
+    """No two dimensions are known to be equal. Compiled code refuses just what the evaluator does."""
+    graph = draw(case, 2 * seed + 1)
+    shapes = {
+        x.name: [n if isinstance(n, int) else f"{x.name}_{i}" for i, n in enumerate(x.shape)]
+        for x in graph.inputs
+    }
+    module = kiln.from_onnx(graph.model(), shapes=shapes)
+    model = kiln.compile(module, target=need(["cpu", "cpu:x86-64-v3"][seed % 2]))
+    for attempt in range(8):
+        sizes = {name: graph.pick(0, 1, 2, 3, 9) for name in graph.sizes}
+        feed = {}
+        for x in graph.inputs:
+            shape = [sizes[n] + 7 * graph.chance(0.3 * (attempt % 2)) if n in sizes else n for n in x.shape]
+            feed[x.name] = fenced(graph.makers[x.name](shape), at_end=True)
+        try:
+            expected = kiln.interpret(module, feed)
+        except kiln.InputError:
+            with pytest.raises(kiln.InputError):
+                model.run(feed)
+        else:
+            assert_close(model.run(feed), expected)
