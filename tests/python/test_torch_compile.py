@@ -8,6 +8,7 @@ import tomllib
 import torch
 from torch import nn
 
+import tensorkiln as kiln
 from torch_checks import assert_same, eager, small_cnn, tensors_in
 
 
@@ -99,3 +100,20 @@ def test_inputs_and_buffers_are_written_back():
 def test_training_mode_is_refused():
     with pytest.raises(Exception, match="training mode"):
         compiled(small_cnn().train())(torch.randn(2, 3, 8, 8))
+
+
+def test_conversion_of_a_custom_operator():
+    @torch.library.custom_op("kiln_tests::triple", mutates_args=())
+    def triple(x: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(3 * x.numpy())
+
+    triple.register_fake(lambda x: torch.empty_like(x))
+    kiln.register_torch_conversion(triple)(lambda x: x * 3)
+    assert_like_eager(compiled(lambda x: triple(x)), triple, torch.randn(5))
+
+
+def test_graphs_without_arithmetic():
+    def views(x):
+        return x, x.t(), x.shape[0] * 2, torch.ones(2)
+
+    assert_like_eager(compiled(views, dynamic=True), views, torch.randn(3, 4))

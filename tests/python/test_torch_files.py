@@ -72,6 +72,25 @@ def test_traced_module_remembers_its_examples():
     assert_runs_like(kiln.compile(kiln.from_torch(trace(net, x))), net, x)
 
 
+def test_fused_attention_of_a_trace_without_gradients():
+    class Encoder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+            self.second = nn.TransformerEncoderLayer(8, 2, 16, 0, "gelu", batch_first=True, norm_first=True)
+            self.attention = nn.MultiheadAttention(8, 2, batch_first=True)
+
+        def forward(self, x, padding):
+            x = self.second(self.first(x, src_key_padding_mask=padding))
+            return self.attention(x, x, x)
+
+    net, inputs = Encoder().eval(), (torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]]))
+    with torch.no_grad():
+        traced = trace(net, inputs, check_trace=False)
+    assert "_transformer_encoder_layer_fwd" in str(traced.inlined_graph)
+    assert_runs_like(kiln.compile(kiln.from_torch(traced)), net, *inputs)
+
+
 def test_torchscript_errors():
     x = torch.rand(2, 3, 8, 8)
     net = nn.Sequential(nn.ReLU(), nn.Sequential(Function(lambda x: x.lgamma())))

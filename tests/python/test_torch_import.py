@@ -265,3 +265,29 @@ def test_conversion_of_a_custom_operator():
         kiln.from_torch(net, (x,))
     kiln.register_torch_conversion(torch.ops.kiln_tests.swish)(lambda x, beta: x * torch.sigmoid(beta * x))
     check(net, x)
+
+
+def test_interpolation_of_dynamic_sizes():
+    def resize(x):
+        interpolate = functional.interpolate
+        return (
+            interpolate(x, scale_factor=2),
+            interpolate(x, scale_factor=1.5, mode="bilinear"),
+            interpolate(x, (4, 9), mode="bilinear", antialias=True),
+            interpolate(x, (9, 3), mode="bicubic", antialias=True),
+            functional.adaptive_avg_pool2d(x, (3, 2)),
+        )
+
+    model = check(resize, torch.randn(1, 2, 7, 6), dynamic_shapes=({2: Dim.DYNAMIC, 3: Dim.DYNAMIC},))
+    assert_runs_like(model, resize, torch.randn(1, 2, 11, 5))
+
+
+def test_sizes_that_depend_on_data():
+    def select(x):
+        y = x.clone()
+        y[x < 0] = 0
+        y[x > 1] = x[x > 1] * 2
+        return y, x[x[:, 0] > 0].sum(1), x.relu().nonzero()
+
+    model = check(select, torch.randn(5, 3))
+    assert_runs_like(model, select, -torch.rand(5, 3))

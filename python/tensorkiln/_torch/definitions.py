@@ -173,3 +173,57 @@ def _convolution_gradients(
     of_bias = gradient.sum([0, *range(2, x.dim())])
     results = crop(of_x, x), crop(of_weight.transpose(0, 1), weight), of_bias
     return tuple(result if is_wanted else None for result, is_wanted in zip(results, wanted, strict=True))
+
+
+@_defines(aten._native_multi_head_attention.default)
+def _multi_head_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    _width: int,
+    heads: int,
+    in_weight: Tensor,
+    in_bias: Tensor,
+    out_weight: Tensor,
+    out_bias: Tensor,
+    mask: Tensor | None = None,
+    need_weights: bool = True,
+    average_weights: bool = True,
+    mask_type: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """nn.MultiheadAttention is recorded as this when it is traced without gradients."""
+    query, key, value = (
+        aten.linear(x, weight, bias).unflatten(-1, (heads, -1)).transpose(1, 2)
+        for x, weight, bias in zip((query, key, value), in_weight.chunk(3), in_bias.chunk(3), strict=True)
+    )
+    scores = query @ key.transpose(2, 3) * query.shape[-1] ** -0.5
+    if mask is not None:
+        is_padding = mask_type == 1 and mask.dim() == 2
+        scores = scores.masked_fill((mask[:, None, None] if is_padding else mask).bool(), -torch.inf)
+    weights = scores.softmax(-1)
+    result = aten.linear((weights @ value).transpose(1, 2).flatten(2), out_weight, out_bias)
+    if not need_weights:
+        return result, result.new_empty(0)
+    return result, weights.mean(1) if average_weights else weights
+
+
+@_defines(aten._transformer_encoder_layer_fwd.default)
+def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
+    """The same for nn.TransformerEncoderLayer."""
+    in_weight, in_bias, out_weight, out_bias, use_gelu, norm_first, epsilon = rest[:7]
+    norms, expand, contract = (rest[7:9], rest[9:11]), rest[11:13], rest[13:15]
+    mask, mask_type = (*rest[15:], None, None)[:2]
+
+    def attend(y: Tensor) -> Tensor:
+        projections = in_weight, in_bias, out_weight, out_bias
+        return _multi_head_attention(y, y, y, width, heads, *projections, mask, False, True, mask_type)[0]
+
+    def feed_forward(y: Tensor) -> Tensor:
+        return aten.linear((aten.gelu if use_gelu else aten.relu)(aten.linear(y, *expand)), *contract)
+
+    for block, norm in zip((attend, feed_forward), norms, strict=True):
+        if norm_first:
+            x = x + block(aten.layer_norm(x, [width], *norm, epsilon))
+        else:
+            x = aten.layer_norm(x + block(x), [width], *norm, epsilon)
+    return x
