@@ -117,3 +117,9 @@ def test_graphs_without_arithmetic():
         return x, x.t(), x.shape[0] * 2, torch.ones(2)
 
     assert_like_eager(compiled(views, dynamic=True), views, torch.randn(3, 4))
+
+
+def test_fused_attention_without_gradients():
+    net = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
+    with torch.no_grad():
+        assert_like_eager(compiled(net), net, torch.randn(2, 5, 16))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -94,7 +95,8 @@ def module_path(node: torch.fx.Node) -> str:
     """The submodule that a node comes from, as in "features.3.conv"."""
     stack = node.meta.get("nn_module_stack") or {"": ("", "")}
     path: str = node.meta.get("custom", {}).get("module_path") or list(stack.values())[-1][0]
-    return path.removeprefix("L['self']").lstrip(".")
+    # torch.compile starts it with the variable that holds the model.
+    return re.sub(r"^[LG]\['\w+'\]\.?", "", path)
 
 
 def check_support(module: torch.fx.GraphModule) -> None:
