@@ -1,6 +1,7 @@
 #include "schedule/layout.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
 #include "ir/structure.h"
@@ -69,8 +70,8 @@ class Assigner {
 
   std::vector<Step> run() {
     for (const Step& step : steps_) std::visit([&](const auto& kind) { propose(kind); }, step);
-    for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
-      if (const auto* assembly = std::get_if<Assembly>(&*step)) placeParts(*assembly);
+    for (const Step& step : std::views::reverse(steps_)) {
+      if (const auto* assembly = std::get_if<Assembly>(&step)) placeParts(*assembly);
     }
     for (Step& step : steps_) std::visit([&](auto& kind) { settle(kind); }, step);
     return std::move(work_);
@@ -210,11 +211,11 @@ void Layouts::allocate(const ir::Value& value, const AxisOrder& order) {
   const int64_t bytes = byteSize(type.dtype);
   sym::Exprs strides(order.size());
   sym::Expr elements = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    const sym::Expr& extent = type.shape[*axis];
+  for (const size_t axis : std::views::reverse(order)) {
+    const sym::Expr& extent = type.shape[axis];
     const bool collides = elements == 1 && extent.isConstant() && extent != 0 &&
                           extent.offset() * bytes % kCollidingBytes == 0 && extent != type.elementCount();
-    strides[*axis] = elements;
+    strides[axis] = elements;
     elements *= collides ? extent + kCacheLineBytes / bytes : extent;
   }
   const ir::Value storage = ir::makeValue({type.dtype, {elements}});
