@@ -64,16 +64,6 @@ struct Access {
   Context context;
 };
 
-size_t countAtoms(const sym::Expr& expr) {
-  size_t count = 0;
-  for (const sym::Term& term : expr.terms()) {
-    for (const sym::AtomRef& atom : term.factors) {
-      count += atom->isSymbol() ? 1 : 1 + countAtoms(atom->left) + countAtoms(atom->right);
-    }
-  }
-  return count;
-}
-
 std::optional<Inversion> invertInOrder(const Access& access, const NodeFacts& anchor,
                                        const AxisOrder& memoryOrder) {
   sym::Exprs anchorAxes = inOrder(anchor.compute.axes, memoryOrder);

@@ -219,6 +219,16 @@ bool involvesIndex(const Expr& expr) {
   });
 }
 
+size_t countAtoms(const Expr& expr) {
+  size_t count = 0;
+  for (const Term& term : expr.terms()) {
+    for (const AtomRef& atom : term.factors) {
+      count += atom->isSymbol() ? 1 : 1 + countAtoms(atom->left) + countAtoms(atom->right);
+    }
+  }
+  return count;
+}
+
 bool dependsOn(const Expr& expr, const Expr& symbol) {
   const Atom* wanted = symbol.asAtom();
   return anySymbol(expr, [&](const AtomRef& atom) { return atom.get() == wanted; });

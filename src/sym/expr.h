@@ -109,6 +109,8 @@ Exprs substitute(std::span<const Expr> exprs, const Substitution& values);
 void collectSymbols(const Expr& expr, std::set<Expr>& symbols);
 bool dependsOn(const Expr& expr, const Expr& symbol);
 bool involvesIndex(const Expr& expr);
+/// How long the expression is when written out.
+size_t countAtoms(const Expr& expr);
 
 /// The c for which expr = c * symbol + (something without the symbol), if there is one.
 std::optional<Expr> strideOf(const Expr& expr, const Expr& symbol);

@@ -107,3 +107,16 @@ def test_an_index_out_of_range_names_its_node():
     model = parse("(float[3] x, int64[1] i) => (y) { y = Gather(x, i) }")
     with pytest.raises(kiln.InputError, match='"Gather:y"'):
         kiln.compile(model)(array(3), integers(3))
+
+
+def slices(count):
+    nodes = "\n".join(f"x{i + 1} = Slice(x{i}, start, end)" for i in range(count))
+    return parse(f"""(float[n, 3] x0) => (x{count}) <int64[1] start = {{1}}, int64[1] end = {{-1}}> {{
+        {nodes}
+    }}""")
+
+
+def test_sizes_stay_short_through_many_slices():
+    shorter, longer = (len(str(kiln.from_onnx(slices(count)))) for count in (6, 12))
+    assert longer < 3 * shorter
+    check_model(slices(40), *({"x0": array(rows, 3)} for rows in (0, 7, 85)))

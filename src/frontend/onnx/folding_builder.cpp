@@ -7,6 +7,7 @@
 #include "ir/structure.h"
 #include "ops/concat.h"
 #include "ops/elementwise.h"
+#include "ops/movement.h"
 #include "support/element.h"
 
 namespace kiln::frontend::onnx {
@@ -15,6 +16,8 @@ namespace {
 /// Larger constants are left to the passes, which know when folding them pays.
 constexpr int64_t kMaxFoldedElements = 1024;
 constexpr int64_t kMaxSizeElements = 64;
+/// A size's formula often holds the one before it twice, so without a limit it would double at every node.
+constexpr size_t kMaxSizeAtoms = 24;
 
 bool hasAtMost(const ir::Value& value, int64_t limit) {
   return value->type.staticShape() && value->type.elementCount().offset() <= limit;
@@ -55,7 +58,17 @@ ir::Values FoldingBuilder::addMany(const ir::Op& op, ir::Values inputs, ir::Attr
   if (op.compute != nullptr && !isFloat(outputs[0]->type.dtype) && hasAtMost(outputs[0], kMaxSizeElements)) {
     return {foldSizes(node)};
   }
+  for (ir::Value& output : outputs) output = shortenSizes(output);
   return outputs;
+}
+
+ir::Value FoldingBuilder::shortenSizes(const ir::Value& value) {
+  ir::Shape shape = value->type.shape;
+  for (sym::Expr& size : shape) {
+    if (sym::countAtoms(size) > kMaxSizeAtoms) size = nameSize(size);
+  }
+  if (shape == value->type.shape) return value;
+  return ops::slice(*this, value, sym::Exprs(shape.size(), 0), sym::Exprs(shape.size(), 1), shape);
 }
 
 ir::Value FoldingBuilder::foldSizes(const ir::Node& node) {
@@ -100,7 +113,14 @@ std::optional<sym::Expr> FoldingBuilder::knownElement(const ir::Value& value, in
 }
 
 sym::Expr FoldingBuilder::nameSize(const sym::Expr& size) {
-  return size.isConstant() || size.isSymbol() ? size : readSizes(ops::sizes(*this, {size}, {})).front();
+  if (size.isConstant() || size.isSymbol()) return size;
+  if (auto name = knownName(size)) return std::move(*name);
+  return names_[size] = readSizes(ops::sizes(*this, {size}, {})).front();
+}
+
+std::optional<sym::Expr> FoldingBuilder::knownName(const sym::Expr& size) const {
+  if (const auto found = names_.find(size); found != names_.end()) return found->second;
+  return enclosing_ != nullptr ? enclosing_->knownName(size) : std::nullopt;
 }
 
 ir::Block FoldingBuilder::finishUsed(ir::Values parameters, ir::Values results) {

@@ -28,7 +28,11 @@ class FoldingBuilder : public ir::Builder {
   ir::Value foldSizes(const ir::Node& node);
   ir::Value addSizes(const sym::Exprs& elements, const ir::Type& type);
 
+  ir::Value shortenSizes(const ir::Value& value);
+  std::optional<sym::Expr> knownName(const sym::Expr& size) const;
+
   const FoldingBuilder* enclosing_;
+  sym::Substitution names_;
   std::unordered_map<ir::Value, KnownElements> known_;
   bool isAddingSizes_ = false;
 };

@@ -16,17 +16,7 @@ using Known = std::optional<Expr>;
 
 /// These bound the work for one element, and the size of what it becomes.
 constexpr int64_t kMaxSteps = 1024;
-constexpr int64_t kMaxAtoms = 256;
-
-int64_t countAtoms(const Expr& expr) {
-  int64_t count = 0;
-  for (const sym::Term& term : expr.terms()) {
-    for (const sym::AtomRef& atom : term.factors) {
-      count += 1 + (atom->isSymbol() ? 0 : countAtoms(atom->left) + countAtoms(atom->right));
-    }
-  }
-  return count;
-}
+constexpr size_t kMaxAtoms = 256;
 
 Known truncatedQuotient(const Expr& a, const Expr& b) {
   if (b == 1) return a;
