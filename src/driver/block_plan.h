@@ -33,8 +33,7 @@ struct BlockPlan {
 };
 
 /// Fuses, lays out and schedules a block and those inside it.
-BlockPlan planBlock(const ir::Block& block, schedule::cpu::Plan& schedules, bool fuse,
-                    KernelTable& kernels);
+BlockPlan planBlock(const ir::Block& block, schedule::cpu::Plan& schedules, bool fuse, KernelTable& kernels);
 
 /// Calls `visitor` on each storage that the item touches, in nested blocks too.
 void forEachStorage(const std::variant<Call, Control>& item,

@@ -19,6 +19,7 @@ struct Lowered {
 ///
 /// A tensor of fixed size lives in the arena from its first use to its last. One of symbolic size, or one
 /// that leaves its block, is allocated and released by instructions.
-Lowered lower(const ir::Module& module, const schedule::Machine& machine, schedule::Choices& choices, bool fuse);
+Lowered lower(const ir::Module& module, const schedule::Machine& machine, schedule::Choices& choices,
+              bool fuse);
 
 }  // namespace kiln::driver

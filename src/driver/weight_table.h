@@ -16,7 +16,6 @@ class WeightTable {
   uint64_t add(const schedule::Weights& weights);
   void writeTo(format::ArtifactWriter& writer) const;
 
- 
   /// The first packed form of each matrix that is also stored in another, by the address of its source.
   std::map<const std::byte*, schedule::Weights> matricesStoredTwice() const;
 

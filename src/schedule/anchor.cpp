@@ -103,7 +103,8 @@ std::optional<Window> matchWindow(const sym::Exprs& axes, const ir::Scalar& redu
   if (!data || axes.size() < 3 || (isProduct(term) && !matchFactor(term->operands[1]))) return std::nullopt;
   const sym::Exprs& indices = data->load->indices;
   const sym::Expr& channel = axes[1];
-  if (indices.size() < 3 || !dependsOn(indices[1], channel) || usesAxis(std::span(indices).subspan(2), channel) || !isWideEnough(channel) ||
+  if (indices.size() < 3 || !dependsOn(indices[1], channel) ||
+      usesAxis(std::span(indices).subspan(2), channel) || !isWideEnough(channel) ||
       usesAxis(data->guards, channel)) {
     return std::nullopt;
   }

@@ -39,7 +39,9 @@ def run_python(code, *arguments):
 
 
 def test_public_names():
-    assert {name for name in vars(kiln) if not name.startswith("_")} == set(kiln.__all__)
+    # The submodule is an attribute only once something has imported it.
+    names = {name for name in vars(kiln) if not name.startswith("_")} - {"onnx_backend"}
+    assert names == set(kiln.__all__)
     assert re.fullmatch(r"\d+\.\d+\.\d+", kiln.__version__)
 
 

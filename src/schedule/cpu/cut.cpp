@@ -32,7 +32,8 @@ std::optional<size_t> dimensionOf(const std::vector<ir::Scalar>& loads, const sy
   const sym::Exprs& first = loads.front()->indices;
   const size_t dimension = std::ranges::find_if(first, usesIt) - first.begin();
   const bool agree = std::ranges::all_of(loads, [&](const ir::Scalar& load) {
-    return std::ranges::count_if(load->indices, usesIt) == 1 && dimension < first.size() && usesIt(load->indices[dimension]);
+    return std::ranges::count_if(load->indices, usesIt) == 1 && dimension < first.size() &&
+           usesIt(load->indices[dimension]);
   });
   return agree ? std::optional(dimension) : std::nullopt;
 }
@@ -41,7 +42,8 @@ std::optional<size_t> dimensionOf(const std::vector<ir::Scalar>& loads, const sy
 std::optional<sym::Expr> axisOf(const Group& producer, size_t dimension) {
   const sym::Expr& axis = producer.position[dimension];
   const auto usesIt = [&](const sym::Expr& index) { return dependsOn(index, axis); };
-  const bool bare = std::ranges::count(producer.axes, axis) == 1 && std::ranges::count_if(producer.position, usesIt) == 1;
+  const bool bare =
+      std::ranges::count(producer.axes, axis) == 1 && std::ranges::count_if(producer.position, usesIt) == 1;
   return bare && canCut(producer, axis) ? std::optional(axis) : std::nullopt;
 }
 
@@ -53,7 +55,8 @@ bool measureBand(Handover& handover, const std::vector<ir::Scalar>& loads, const
   for (const ir::Scalar& load : loads) {
     const sym::Expr rest = load->indices[dimension] - band * handover.step;
     const sym::Range range = sym::rangeOf(rest);
-    if (dependsOn(rest, band) || range.lowest < -kMaxWindowRows || range.highest > kMaxWindowRows) return false;
+    if (dependsOn(rest, band) || range.lowest < -kMaxWindowRows || range.highest > kMaxWindowRows)
+      return false;
     handover.first = std::min(handover.first, range.lowest);
     handover.last = std::max(handover.last, range.highest);
   }
@@ -100,7 +103,8 @@ std::optional<Stage> cutBefore(const Plan& plan, const Group& producer, const St
   for (const sym::Expr& axis : next.cut.fixed) {
     const auto found = follow(axis);
     const auto isBare = [&](const ir::Scalar& load) { return load->indices[found->first] == axis; };
-    if (!found || !std::ranges::all_of(loads, isBare) || sym::extentOf(found->second) != sym::extentOf(axis)) {
+    if (!found || !std::ranges::all_of(loads, isBare) ||
+        sym::extentOf(found->second) != sym::extentOf(axis)) {
       return std::nullopt;
     }
     stage.handover.fixedDimensions.push_back(found->first);

@@ -53,7 +53,8 @@ std::vector<TileShape> rankTiles(const Machine& machine, DType dtype, const sym:
   const int lanes = fitLanes(machine.lanes(dtype), columns);
   const int64_t rowCount = std::max<int64_t>(typical(rows), 1);
   // Unknown columns get the widest panels, since a narrower one can finish them.
-  const int64_t vectorCount = divideUp(std::max<int64_t>(columns.constant().value_or(kMaxVectors * lanes), 1), lanes);
+  const int64_t vectorCount =
+      divideUp(std::max<int64_t>(columns.constant().value_or(kMaxVectors * lanes), 1), lanes);
   std::multimap<double, TileShape> ranked;
   for (int64_t vectors = 1; vectors <= std::min<int64_t>(vectorCount, kMaxVectors); ++vectors) {
     const int64_t fitting = (machine.vectorRegisters - vectors - 1) / vectors;
@@ -163,8 +164,9 @@ void withPanelShape(KernelWriter& writer, const sym::Expr& panel, const sym::Exp
                     const std::function<void(const sym::Expr&, TileShape)>& body) {
   if (!columns.isConstant() && shape.vectors > 1) {
     const TileShape half{shape.rows, shape.vectors / 2, shape.lanes};
-    writer.branch(writer.allNonNegative({columns - panel * shape.width() - half.width() - 1}),
-                  [&] { body(panel, shape); }, [&] { body(panel, half); });
+    writer.branch(
+        writer.allNonNegative({columns - panel * shape.width() - half.width() - 1}),
+        [&] { body(panel, shape); }, [&] { body(panel, half); });
     return;
   }
   const int64_t rest = columns.constant().value_or(0) % shape.width();

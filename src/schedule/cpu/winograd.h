@@ -16,6 +16,7 @@ enum class Method : uint8_t {
 Method methodOf(const Plan& plan, const Contraction& contraction);
 
 /// Writes nothing and returns nothing if the contraction is no 3x3 convolution, or is better done directly.
-std::optional<std::string> writeWinograd(KernelWriter& writer, const Group& group, const Contraction& contraction);
+std::optional<std::string> writeWinograd(KernelWriter& writer, const Group& group,
+                                         const Contraction& contraction);
 
 }  // namespace kiln::schedule::cpu
