@@ -1,5 +1,7 @@
 #include "driver/assembler.h"
 
+#include <ranges>
+
 namespace kiln::driver {
 namespace {
 
@@ -95,11 +97,11 @@ void Assembler::require(const ir::Requirement& requirement, const std::string& o
   format::RequireT action;
   action.value = size(requirement.slack);
   std::string text = requirement.message;
-  for (auto detail = requirement.details.rbegin(); detail != requirement.details.rend(); ++detail) {
+  for (const sym::Expr& detail : std::views::reverse(requirement.details)) {
     const size_t hole = text.rfind("{}");
     if (hole == std::string::npos) break;
     action.message.insert(action.message.begin(), text.substr(hole + 2));
-    action.details.insert(action.details.begin(), size(*detail));
+    action.details.insert(action.details.begin(), size(detail));
     text.resize(hole);
   }
   action.message.insert(action.message.begin(), fmt::format("node {} {}", quote(origin), text));

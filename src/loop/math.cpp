@@ -3,6 +3,7 @@
 #include <cmath>
 #include <initializer_list>
 #include <numbers>
+#include <ranges>
 
 namespace kiln::loop {
 namespace {
@@ -90,8 +91,8 @@ class Formulas {
 
   Value polynomial(Value x, Coefficients coefficients) {
     Value sum;
-    for (auto term = std::rbegin(coefficients); term != std::rend(coefficients); ++term) {
-      sum = sum ? b_.mulAdd(sum, x, real(*term)) : real(*term);
+    for (const double term : std::views::reverse(coefficients)) {
+      sum = sum ? b_.mulAdd(sum, x, real(term)) : real(term);
     }
     return sum;
   }

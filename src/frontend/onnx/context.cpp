@@ -102,11 +102,13 @@ std::string_view Context::choice(std::string_view name,
 }
 
 ir::Integers Context::integers(std::string_view name, ir::Integers fallback) const {
-  return hasAttribute(name) ? attribute(name).integers : std::move(fallback);
+  if (hasAttribute(name)) return attribute(name).integers;
+  return fallback;
 }
 
 std::vector<double> Context::reals(std::string_view name, std::vector<double> fallback) const {
-  return hasAttribute(name) ? attribute(name).reals : std::move(fallback);
+  if (hasAttribute(name)) return attribute(name).reals;
+  return fallback;
 }
 
 DType Context::dtype(std::string_view name, std::optional<DType> fallback) const {

@@ -35,8 +35,7 @@ Scheme schemeOf(const Group& group, const Machine& machine) {
 
 sym::Expr flopsOf(const Group& group) {
   const ir::Scalar reduction = soleReduction(group.body);
-  const sym::Expr elements = group.result->type.elementCount();
-  if (!reduction) return elements;
+  if (!reduction) return group.result->type.elementCount();
   const std::set<sym::Expr> symbols = freeSymbols(reduction);
   sym::Exprs axes = reduction->indices;
   std::ranges::copy_if(group.axes, std::back_inserter(axes),

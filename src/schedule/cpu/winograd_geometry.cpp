@@ -51,7 +51,9 @@ std::vector<int> rankPatchSides(const Geometry& g, const Machine& machine) {
   const auto productCycles = [&](double points, double uses) {
     return points * channels * columns * std::max(uses / (2 * lanes), weightCycles);
   };
-  std::multimap<double, int> ranked{{productCycles(9, countAt(1)), 0}};
+  // Transformed weights also cost memory and time at load, which a small gain does not repay.
+  constexpr double kLeastGain = 1.75;
+  std::multimap<double, int> ranked{{productCycles(9, countAt(1)) / kLeastGain, 0}};
   for (const int m : {2, 4}) {
     const double points = (m + 2) * (m + 2);
     ranked.emplace(productCycles(points, countAt(m)) + countAt(m) * points * 4 * (channels + columns) / lanes,
