@@ -46,7 +46,7 @@ def test_convolution(channels, groups, kernel, schedule):
 @pytest.mark.parametrize(
     ("side", "channels", "schedule"),
     [
-        (6, 130, r"winograd F\(2,3\) \["),
+        (10, 130, r"winograd F\(2,3\) \["),
         (15, 67, r"winograd F\(4,3\) \["),
         (45, 35, r"winograd F\(4,3\) fused"),
     ],
