@@ -1,5 +1,6 @@
 """Runs the checks side by side, each apart from the failures of the others."""
 
+import importlib.util
 import os
 import pickle
 import re
@@ -18,6 +19,14 @@ from .setting import TOLERANCES, Setting, cast, on_host, reference, relative_err
 from .workers import Worker, WorkerError
 
 _CASES = {**operators.CONTRACTIONS, **operators.FLOATING, **operators.OTHERS}
+# What the checks whose names start so need besides PyTorch.
+_PACKAGES = {
+    "offload_tensorrt": ["tensorrt"],
+    "relay_batch": ["onnx", "onnxruntime"],
+    "relay_convnext": ["torchvision"],
+    "relay_pass_pairs": ["onnx", "onnxruntime"],
+    "relay_tril": ["onnx"],
+}
 
 
 @dataclass(frozen=True)
@@ -63,6 +72,11 @@ def select(target: str, pattern: str, precisions: Sequence[str] | None) -> list[
     return checks
 
 
+def _missing_package(check: str) -> str | None:
+    needed = (name for prefix, names in _PACKAGES.items() if check.startswith(prefix) for name in names)
+    return next((name for name in needed if not importlib.util.find_spec(name)), None)
+
+
 def run_all(checks: Sequence[Check], jobs: int, timeout: float) -> list[Outcome]:
     """Prints each failure as it comes, and a summary."""
     start = time.perf_counter()
@@ -72,7 +86,7 @@ def run_all(checks: Sequence[Check], jobs: int, timeout: float) -> list[Outcome]
         idle.put(worker)
 
     def run(check: Check) -> Outcome:
-        if package := offload.missing_package(check.name):
+        if package := _missing_package(check.name):
             return Outcome(check.name, 0, not_run=f"{package} is not installed")
         worker, began = idle.get(), time.perf_counter()
         try:

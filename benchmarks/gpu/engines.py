@@ -1,5 +1,6 @@
 """One model in one engine, as it lives in a worker process."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -71,7 +72,8 @@ def prepare(entry: Entry) -> Readiness:
     # Rounding grows through a deep network, so below float32 the measure is what PyTorch itself loses.
     tolerance = setting.tolerance
     if setting.precision != "float32":
-        tolerance = max(tolerance, 2 * relative_error(on_host(net(*inputs)), expected))
+        lost = relative_error(on_host(net(*inputs)), expected)
+        tolerance = max(tolerance, 2 * lost) if math.isfinite(lost) else tolerance
     torch.cuda.empty_cache()
     _loaded[:] = [_Loaded(call, inputs, torch.cuda.synchronize if setting.is_cuda else lambda: None)]
     return Readiness(

@@ -1,6 +1,5 @@
 """Checks of the back ends for NVIDIA's libraries."""
 
-import importlib.util
 import pickle
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -152,13 +151,6 @@ def _tensorrt_use_fp16(setting: Setting) -> float:
     net, inputs = _convolutions()
     model = _compile("tensorrt", setting, (net, inputs), None, use_fp16=True)
     return Setting(setting.target, "float16").expect(setting.run(model, inputs), reference(net, inputs))
-
-
-def missing_package(name: str) -> str:
-    """The package that a check needs, if that is not installed."""
-    return (
-        "tensorrt" if name.startswith("offload_tensorrt") and not importlib.util.find_spec("tensorrt") else ""
-    )
 
 
 _TENSORRT = ["float32", "tf32", "float16"]

@@ -6,6 +6,7 @@
 """
 
 import importlib as _importlib
+import os as _os
 import typing as _typing
 
 from . import _runtime, passes
@@ -13,11 +14,11 @@ from ._backends import register_backend
 from ._backends.interface import Backend, RegionCall
 from ._cuda import DeviceArray, synchronize
 from ._errors import ArtifactError, DeviceError, Error, InputError, InternalError, ModelError
-from ._model import Model, device_name, load
+from ._model import Model, Port, device_name, load
 from ._module import Module, compile, from_onnx, from_torch, interpret, parse, partition, to_onnx
 from ._plan import PassReport
 from ._pytorch import register_torch_conversion
-from ._tuning import tune
+from ._tuning import TuningSummary, tune
 
 if _typing.TYPE_CHECKING:
     from . import compat, ops, patterns
@@ -62,8 +63,10 @@ __all__ = [
     "Module",
     "Node",
     "PassReport",
+    "Port",
     "RegionCall",
     "Symbolic",
+    "TuningSummary",
     "Type",
     "Value",
     "compat",
@@ -85,6 +88,10 @@ __all__ = [
     "tune",
 ]
 
+# The runtime's own package has a stand-in for the compiler, and `help` and `import *` must pass it by.
+if not _typing.TYPE_CHECKING and _os.path.exists(_os.path.join(__path__[0], "_compiler.py")):
+    __all__ = [name for name in __all__ if name not in _LOADED_ON_USE]
+
 
 def __getattr__(name: str) -> _typing.Any:
     if name not in _LOADED_ON_USE:
@@ -95,4 +102,4 @@ def __getattr__(name: str) -> _typing.Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LOADED_ON_USE})
+    return sorted({*globals(), *__all__})

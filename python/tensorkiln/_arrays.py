@@ -35,6 +35,8 @@ def convert_inputs(inputs: Mapping[str, object], dtypes: Mapping[str, str]) -> d
             converted[name] = _convert(value, dtypes.get(name))
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f'input "{name}" is not a valid tensor: {error}') from None
+        except MemoryError:
+            raise DeviceError(f'out of memory: input "{name}" cannot be copied') from None
     return converted
 
 
@@ -63,9 +65,13 @@ def _from_framework(tensor: Any) -> Any:
 def _from_python(value: Any, array: Array, expected: str) -> Array:
     """Python's numbers have no width, so they take the input's dtype unless that changes their kind."""
     kinds = "b" if expected == "bool" else "biuf" if "float" in expected else "biu"
-    if array.dtype.kind in kinds or array.size == 0:
-        return np.asarray(value, dtype=numpy_dtype(expected))
-    return array
+    if array.dtype.kind not in kinds and array.size > 0:
+        return array
+    converted = np.asarray(value, dtype=numpy_dtype(expected))
+    # NumPy checks the range of Python's integers, but lets those of an array in a list wrap around.
+    if converted.dtype.kind in "iu" and not np.array_equal(converted, array):
+        raise OverflowError(f"it holds a value that is out of range for {expected}")
+    return converted
 
 
 def _exchangeable(array: Array) -> Array:

@@ -1,8 +1,10 @@
 """Files that Python writes itself: the external data of ONNX models, and caches."""
 
 import contextlib
+import errno
 import os
 import secrets
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -17,12 +19,17 @@ _MAX_CACHE_BYTES = 10 * 2**30
 
 @contextlib.contextmanager
 def replacing(path: str | Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete."""
-    temporary = os.path.join(os.path.dirname(path), f".kiln-{secrets.token_hex(8)}")
+    """A file that takes the place of `path` once it is complete, with its permissions. A link is followed."""
+    destination = os.path.realpath(path)
+    if os.path.lexists(destination) and not os.path.isfile(destination):
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    temporary = os.path.join(os.path.dirname(destination), f".kiln-{secrets.token_hex(8)}")
     try:
         with open(temporary, "xb") as file:
+            with contextlib.suppress(OSError):
+                shutil.copymode(destination, temporary)
             yield file
-        os.replace(temporary, path)
+        os.replace(temporary, destination)
     finally:
         with contextlib.suppress(OSError, ValueError):
             os.unlink(temporary)

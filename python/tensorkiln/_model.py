@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -34,6 +36,7 @@ class Model:
         self._is_for_cuda = _artifact.is_for_cuda()
         self._input_dtypes = {name: dtype for name, _, dtype in _artifact.inputs()}
         self._loaded: _runtime.Model | None = None
+        self._loading: dict[int, threading.Lock] = {}
 
     @property
     def target(self) -> str:
@@ -95,10 +98,14 @@ class Model:
     def _load(self) -> _runtime.Model:
         # Put off until needed, so that a model compiled for another machine can be saved.
         if self._loaded is None:
-            self._loaded = _runtime.Model(self._artifact, self._threads, self._device)
+            # One lock for each process, as a fork may inherit one that is held.
+            with self._loading.setdefault(os.getpid(), threading.Lock()):
+                if self._loaded is None:
+                    self._loaded = _runtime.Model(self._artifact, self._threads, self._device)
         return self._loaded
 
 
+# Stored pickles name this function, so it keeps its module, its name and its parameters.
 def _unpickle(artifact: bytes, threads: int, device: int = 0) -> Model:
     return Model(_runtime.Artifact.from_bytes(artifact), threads, device)
 

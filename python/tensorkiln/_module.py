@@ -42,7 +42,12 @@ class Module:
 
         if not isinstance(_graph, _compiler.Module):
             raise InputError("a Module comes from tensorkiln.from_onnx, from_torch, parse or Builder.finish")
-        self._graph = _graph
+        self._unchecked = _graph
+
+    @property
+    def _graph(self) -> _compiler.Module:
+        self._unchecked.check_files()
+        return self._unchecked
 
     def __str__(self) -> str:
         return self._graph.full_text()
@@ -113,6 +118,8 @@ def from_onnx(model: Source, *, shapes: Shapes | None = None, keep_unknown: bool
 
     `shapes` replaces the shapes of inputs. Each dimension is a size, or a name for one that varies between
     runs. Constants that are rewritten to follow a changed batch size are reported to the logger "tensorkiln".
+
+    The weights of a large file stay in it, so the module cannot be used once that has been written over.
 
     With `keep_unknown`, a node whose operator is not supported stays as `opaque`, for the back end
     "onnxruntime" to run.

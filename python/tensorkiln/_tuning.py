@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Mapping
 from numbers import Real
 from typing import NamedTuple
@@ -38,8 +40,9 @@ def tune(
     """
     if not isinstance(budget, Real) or isinstance(budget, bool) or not budget > 0:
         raise InputError(f"budget must be a positive number of seconds, not {budget!r}")
+    seconds = math.inf if budget > sys.float_info.max else float(budget)
     level = integer(opt_level, "opt_level", 0, 4)
     graph = as_module(model, shapes)._graph
     arrays = None if inputs is None else convert_inputs(inputs, graph.input_dtypes())
     path, count = encode_path(records), thread_count(threads)
-    return TuningSummary(*graph.tune(check_target(target), level, path, float(budget), count, arrays, warn))
+    return TuningSummary(*graph.tune(check_target(target), level, path, seconds, count, arrays, warn))

@@ -2,6 +2,7 @@
 
 #include "cli/command_line.h"
 #include "cli/model_files.h"
+#include "cli/python_readers.h"
 #include "driver/backend.h"
 
 namespace kiln::bindings {
@@ -13,6 +14,7 @@ class PythonBackend final : public driver::Backend {
   explicit PythonBackend(const nb::object& opened) : opened_(keep(opened)) {
     provider = textFromPython(opened.attr("provider"));
     onDevice = nb::cast<bool>(opened.attr("on_device"));
+    runsUnknown = nb::cast<bool>(opened.attr("runs_unknown"));
     for (const nb::handle name : opened.attr("passes")) passes.push_back(textFromPython(name));
   }
 
@@ -84,7 +86,7 @@ int runCommand(const nb::list& arguments) {
 
 void bindBackends(nb::module_& module) {
   driver::setPythonBackends(open);
-  cli::setPyTorchReader(readPyTorchFile);
+  cli::pythonReaders.readPyTorch = readPyTorchFile;
   module.def("partition", partition);
   module.def("run_command", runCommand);
   module.def("check_pytorch_file",

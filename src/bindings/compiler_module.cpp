@@ -4,9 +4,10 @@
 #include "bindings/builder.h"
 #include "bindings/convert.h"
 #include "bindings/ir_casters.h"
+#include "bindings/kept_files.h"
 #include "bindings/passes.h"
 #include "bindings/text.h"
-#include "cli/command_line.h"
+#include "cli/python_readers.h"
 #include "driver/compile.h"
 #include "eval/evaluate.h"
 #include "format/artifact.h"
@@ -45,7 +46,7 @@ frontend::UnknownConverter keeperFor(const std::string& path, bool shapesChanged
 template <typename Importer>
 nb::tuple importWith(const nb::dict& shapes, nb::handle convertUnknown, const Importer& importer) {
   std::vector<std::string> notes;
-  frontend::ImportOptions options;
+  frontend::ImportOptions options{.openFile = openToKeep};
   options.report = [&](const std::string& note) { notes.push_back(note); };
   if (!convertUnknown.is_none()) options.convertUnknown = converterFor(convertUnknown);
   for (const auto& [name, dimensions] : shapes) {
@@ -149,12 +150,13 @@ NB_MODULE(_compiler, module) {
   nb::module_::import_("tensorkiln._runtime");
   nb::class_<kiln::ir::Module> graph(module, "Module");
   graph.def("input_dtypes", inputDtypes)
+      .def("check_files", checkKeptFiles)
       .def("evaluate", evaluate)
       .def("compile", compile, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("tune", tuneModule, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
            nb::arg());
   bindBackends(module);
-  kiln::cli::setUnknownKeeper(keeperFor);
+  kiln::cli::pythonReaders.keepUnknown = keeperFor;
   bindBuilder(module);
   bindPasses(module);
   bindText(module, graph);

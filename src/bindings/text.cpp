@@ -1,6 +1,7 @@
 #include "bindings/text.h"
 
 #include "bindings/convert.h"
+#include "format/file_errors.h"
 #include "frontend/text_import.h"
 #include "ir/printer.h"
 #include "support/atomic_file.h"
@@ -22,11 +23,13 @@ nb::str fullText(const ir::Module& module) {
 }
 
 void save(const ir::Module& module, const nb::bytes& path) {
-  if (path.size() == 0) throw InputError("cannot save a module to an empty path");
-  AtomicFile file{std::string(viewOf(path))};
-  withoutGil([&] {
-    printInFull(module, [&](std::string_view piece) { file.append(piece); });
-    file.commit();
+  if (path.size() == 0) throw ArtifactError("cannot save a module to an empty path");
+  format::withArtifactErrors([&] {
+    AtomicFile file{std::string(viewOf(path))};
+    withoutGil([&] {
+      printInFull(module, [&](std::string_view piece) { file.append(piece); });
+      file.commit();
+    });
   });
 }
 
@@ -39,8 +42,7 @@ ir::Module parseFile(const nb::bytes& encodedPath) {
   const std::string path(viewOf(encodedPath));
   return withoutGil([&] {
     const auto file = MappedFile::open(path);
-    return frontend::importText({reinterpret_cast<const char*>(file->bytes().data()), file->bytes().size()},
-                                path);
+    return frontend::importText(file->text(), path);
   });
 }
 

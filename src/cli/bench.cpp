@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/launch_times.h"
+#include "cli/model_files.h"
 #include "cli/report.h"
 #include "runtime/model.h"
 
@@ -51,6 +52,7 @@ Roofline rooflineOf(const runtime::Model& model) {
 }  // namespace
 
 void bench(const BenchArguments& arguments) {
+  refuseToReplace(arguments.artifact, arguments.trace, "--trace");
   const Stopwatch stopwatch;
   const runtime::Model model =
       runtime::Model::load(arguments.artifact, {arguments.threads, arguments.device});

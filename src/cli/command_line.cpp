@@ -148,10 +148,15 @@ void addInspect(CLI::App& app) {
 void addVerify(CLI::App& app) {
   auto [command, arguments] = addCommand(app, "verify", "Check an artifact's checksums and results", verify);
   addExecutionOptions(command, arguments);
-  command.add_option("MODEL", arguments.model, "The model to compare with, on the reference evaluator");
+  CLI::Option* model =
+      command.add_option("MODEL", arguments.model, "The model to compare with, on the reference evaluator")
+          ->check([](const std::string& path) { return path.empty() ? "the path is empty" : ""; });
   command
       .add_option("--tolerance", arguments.tolerance, "The largest error, as a fraction of the largest value")
       ->check(CLI::NonNegativeNumber.description(""));
+  // Without a model they would be ignored, and success would seem to say that the results are right.
+  for (const char* name : {"--input", "--shape", "--seed", "--tolerance"})
+    command.get_option(name)->needs(model);
 }
 
 int report(int status, const char* message) {

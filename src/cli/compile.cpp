@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/model_files.h"
 #include "cli/passes.h"
 #include "cli/report.h"
 #include "cli/stop_signals.h"
@@ -17,10 +18,7 @@ namespace {
 std::string outputPathFor(const CompileArguments& arguments) {
   std::string path = arguments.output;
   if (path.empty()) path = std::filesystem::path(arguments.model).filename().replace_extension(".so");
-  std::error_code eitherIsMissing;
-  if (std::filesystem::equivalent(path, arguments.model, eitherIsMissing)) {
-    throw UsageError("the output {} would replace the model; choose another with -o", quote(path));
-  }
+  refuseToReplace(arguments.model, path, "-o");
   return path;
 }
 

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/model_files.h"
 #include "cli/page.h"
 #include "cli/report.h"
 #include "format/artifact.h"
@@ -170,11 +171,8 @@ void printRegions(const format::ProgramT& program) {
 void writePage(const format::Artifact& artifact, const InspectArguments& arguments, std::string path) {
   const std::filesystem::path name = std::filesystem::path(arguments.artifact).filename();
   if (path.empty()) path = std::filesystem::path(name).replace_extension(".html");
-  for (const std::string& source : {arguments.artifact, arguments.profile}) {
-    std::error_code eitherIsMissing;
-    if (std::filesystem::equivalent(path, source, eitherIsMissing))
-      throw UsageError("the page would replace {}; choose another name after --html", quote(source));
-  }
+  for (const std::string& source : {arguments.artifact, arguments.profile})
+    refuseToReplace(source, path, "--html");
   writeFileAtomically(path, renderPage(name, artifact, describe(artifact), arguments.profile));
   fmt::print("wrote {}\n", printable(path));
 }

@@ -10,8 +10,7 @@ ir::Module importModel(const std::string& path, const frontend::ImportOptions& o
 /// Names a file that is something else, which needs no PyTorch.
 void checkPyTorchFile(const std::string& path);
 
-/// PyTorch's files hold pickles, which only PyTorch reads, so the executable has no reader.
-using PyTorchReader = ir::Module (*)(const std::string& path, const frontend::ImportOptions& options);
-void setPyTorchReader(PyTorchReader reader);
+/// Throws UsageError if `output`, which `option` names, is the same file as `source`.
+void refuseToReplace(const std::string& source, const std::string& output, std::string_view option);
 
 }  // namespace kiln::cli

@@ -131,7 +131,7 @@ Tensor readElements(Contents& file, const Layout& layout) {
   for (size_t at = 0; layout.isBigEndian && at < bytes.size(); at += width) {
     std::ranges::reverse(bytes.subspan(at, width));
   }
-  // NumPy takes any byte but 0 as true, and kernels count on 1.
+  // NumPy takes any byte but 0 as true.
   if (layout.dtype == DType::Bool) {
     for (std::byte& byte : bytes) byte = std::min(byte, std::byte{1});
   }
@@ -191,7 +191,7 @@ std::map<std::string, Tensor> parseTensors(std::string_view file) {
 
 std::map<std::string, Tensor> readTensors(const std::string& path) {
   const auto mapped = MappedFile::open(path);
-  const std::string_view file(reinterpret_cast<const char*>(mapped->bytes().data()), mapped->bytes().size());
+  const std::string_view file = mapped->text();
   try {
     return parseTensors(file);
   } catch (const InputError& error) {

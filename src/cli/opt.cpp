@@ -1,6 +1,6 @@
-#include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "cli/model_files.h"
 #include "cli/passes.h"
 #include "ir/printer.h"
 #include "passes/options.h"
@@ -24,11 +24,7 @@ void listPasses(bool asJson) {
 
 void checkFiles(const OptArguments& arguments) {
   if (arguments.model.empty()) throw UsageError("no model is given\n  hint: kiln opt MODEL --passes a,b");
-  std::error_code eitherIsMissing;
-  if (std::filesystem::equivalent(arguments.output, arguments.model, eitherIsMissing)) {
-    throw UsageError("the output {} would replace the model; choose another with -o",
-                     quote(arguments.output));
-  }
+  refuseToReplace(arguments.model, arguments.output, "-o");
   if (hasExtension(arguments.output, ".onnx")) {
     throw UsageError("the output is the text form, not ONNX; give it a name such as model.kiln");
   }

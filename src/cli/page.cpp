@@ -56,10 +56,9 @@ bool isSameLaunch(const Json& step, const nlohmann::json& launch) {
 
 void addProfile(const format::Artifact& artifact, const std::string& path, Json& data) {
   const auto file = MappedFile::open(path);
-  const auto* text = reinterpret_cast<const char*>(file->bytes().data());
   const auto& steps = artifact.program().steps;
   try {
-    const auto profile = nlohmann::json::parse(text, text + file->bytes().size());
+    const auto profile = nlohmann::json::parse(file->text());
     data["profile"] = numbersOf(profile, {"median_ms", "threads", "runs"});
     for (const nlohmann::json& launch : profile.at("launches")) {
       const auto instruction = launch.at("instruction").get<uint64_t>();

@@ -2,48 +2,29 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cli/command_line.h"
 #include "cli/model_files.h"
+#include "cli/python_readers.h"
 #include "cli/shapes.h"
 #include "cli/text.h"
 #include "driver/backend.h"
 #include "ir/printer.h"
 
 namespace kiln::cli {
-namespace {
-
-UnknownKeeper& unknownKeeper() {
-  static UnknownKeeper keeper = nullptr;
-  return keeper;
-}
-
-bool runsUnknownOperators(const std::string& request) {
-  return request.substr(0, request.find(':')) == "onnxruntime";
-}
-
-ir::Module readModel(const std::string& path, const std::vector<std::string>& shapes, bool keepsUnknown) {
-  frontend::ImportOptions options{parseShapes(shapes), printNote};
-  if (keepsUnknown && unknownKeeper() == nullptr) {
-    throw Error(
-        "the back end \"onnxruntime\" needs Python, which this executable lacks\n"
-        "  hint: use the `kiln` command that pip installs, or `python -m tensorkiln`");
-  }
-  if (keepsUnknown) options.convertUnknown = unknownKeeper()(path, !shapes.empty());
-  return importModel(path, options);
-}
-
-}  // namespace
-
-void setUnknownKeeper(UnknownKeeper keeper) { unknownKeeper() = keeper; }
 
 ir::Module loadModel(const std::string& path, const std::vector<std::string>& shapes) {
-  return readModel(path, shapes, /*keepsUnknown=*/false);
+  return importModel(path, {parseShapes(shapes), printNote});
 }
 
 ir::Module loadModel(const BuildArguments& arguments) {
-  ir::Module module = readModel(arguments.model, arguments.shapes,
-                                std::ranges::any_of(arguments.offloads, runsUnknownOperators));
-  for (const std::string& request : arguments.offloads) module = driver::partition(module, request);
+  frontend::ImportOptions options{parseShapes(arguments.shapes), printNote};
+  std::vector<driver::BackendRequest> requests;
+  for (const std::string& offload : arguments.offloads) {
+    const auto& request = requests.emplace_back(driver::parseBackendRequest(offload));
+    if (driver::openBackend(request.name, request.options)->runsUnknown)
+      options.convertUnknown = pythonReaders.keepUnknown(arguments.model, !arguments.shapes.empty());
+  }
+  ir::Module module = importModel(arguments.model, options);
+  for (const auto& request : requests) module = driver::partition(module, request.name, request.options);
   return module;
 }
 

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -80,7 +81,14 @@ void save(const std::string& path, const std::vector<runtime::Port>& ports,
     return;
   }
   std::map<std::string, Tensor> named;
-  for (size_t i = 0; i < outputs.size(); ++i) named[ports[i].name] = outputs[i];
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    std::string name = ports[i].name;
+    const auto isTaken = [&] { return std::ranges::count(ports, name, &runtime::Port::name) > 0; };
+    if (named.contains(name)) {
+      while (isTaken()) name += fmt::format("_{}", i);
+    }
+    named[name] = outputs[i];
+  }
   writeNpz(path, named);
 }
 

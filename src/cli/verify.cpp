@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <nlohmann/json.hpp>
 
@@ -98,6 +99,8 @@ const char* verdictOn(const RegionResult& region) {
 }  // namespace
 
 void verify(const VerifyArguments& arguments) {
+  if (arguments.tolerance && !std::isfinite(*arguments.tolerance))
+    throw UsageError("--tolerance must be finite");
   const format::Artifact artifact = format::Artifact::open(arguments.artifact);
   artifact.checkWeights();
   RegionVerifier regions(artifact, arguments.tolerance);

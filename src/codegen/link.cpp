@@ -4,6 +4,7 @@
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/MemoryBuffer.h>
 #include <llvm/Support/Path.h>
+#include <pthread.h>
 
 #include <mutex>
 #include <vector>
@@ -50,6 +51,13 @@ class WorkingFolder {
   llvm::SmallString<128> path_;
 };
 
+constinit std::mutex linkerState;
+
+/// A child must not inherit the linker half way through another thread's work.
+[[gnu::constructor]] void holdLinkerAcrossFork() {
+  pthread_atfork([] { linkerState.lock(); }, [] { linkerState.unlock(); }, [] { linkerState.unlock(); });
+}
+
 void runLinker(const std::string& output, const std::vector<std::string>& arguments) {
   std::vector<const char*> command{"ld.lld", "-shared",     "--threads=1", "--no-mmap-output-file",
                                    "-z",     "noexecstack", "-z",          "now",
@@ -57,7 +65,6 @@ void runLinker(const std::string& output, const std::vector<std::string>& argume
   for (const std::string& argument : arguments) command.push_back(argument.c_str());
   std::string messages;
   llvm::raw_string_ostream stream(messages);
-  static std::mutex linkerState;
   const std::scoped_lock lock(linkerState);
   if (lld::lldMain(command, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0) {
     throw ArtifactError("cannot link the kernels: {}", messages);

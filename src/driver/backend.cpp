@@ -134,7 +134,7 @@ ir::Module partition(const ir::Module& module, const std::string& name, const Ba
   return result;
 }
 
-ir::Module partition(const ir::Module& module, std::string_view request) {
+BackendRequest parseBackendRequest(std::string_view request) {
   const std::string_view name = request.substr(0, request.find(':'));
   BackendOptions options;
   for (std::string_view rest = request.substr(name.size()); !rest.empty();) {
@@ -145,7 +145,7 @@ ir::Module partition(const ir::Module& module, std::string_view request) {
       throw InputError("write the options in {} as NAME:OPTION=VALUE,OPTION=VALUE", quote(request));
     options[std::string(item.substr(0, equals))] = item.substr(equals + 1);
   }
-  return partition(module, std::string(name), options);
+  return {std::string(name), std::move(options)};
 }
 
 }  // namespace kiln::driver

@@ -31,6 +31,8 @@ class Backend {
   std::string provider;
   /// It works in a CUDA device's memory.
   bool onDevice = false;
+  /// It takes the operators that the ONNX importer lacks. Only one in Python can.
+  bool runsUnknown = false;
   /// What to run before it claims.
   std::vector<std::string> passes;
 };
@@ -45,7 +47,13 @@ void setPythonBackends(PythonBackends open);
 /// Gives the nodes that a back end claims to it, as calls of global functions that have its name and options
 /// as attributes.
 ir::Module partition(const ir::Module& module, const std::string& name, const BackendOptions& options);
-/// The same, for a request such as "cublas:tf32=true,propagate_nan=false".
-ir::Module partition(const ir::Module& module, std::string_view request);
+
+struct BackendRequest {
+  std::string name;
+  BackendOptions options;
+};
+
+/// Reads text such as "cublas:tf32=true,propagate_nan=false".
+BackendRequest parseBackendRequest(std::string_view request);
 
 }  // namespace kiln::driver

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/functions.h"
+#include "ir/structure.h"
 #include "passes/call_graph.h"
 #include "passes/clone.h"
 
@@ -31,6 +32,50 @@ Values inputsFor(const Values& parameters) {
     inputs.push_back(inputAfter(inputs, std::move(type)));
   }
   return inputs;
+}
+
+bool namesSizes(const Node& node) {
+  return isStructural(*node.op) || node.is(kRequire) || !node.defines.empty() ||
+         std::ranges::any_of(node.attributes, [](const auto& entry) {
+           const auto* sizes = std::get_if<sym::Exprs>(&entry.second);
+           return sizes != nullptr && !std::ranges::all_of(*sizes, &sym::Expr::isConstant);
+         });
+}
+
+/// The same nodes and no others, typed by the new inputs. Nothing if they rely on what the formulas were.
+std::optional<Block> retyped(const Block& body, const Values& inputs) {
+  if (std::ranges::any_of(body.nodes, namesSizes)) return std::nullopt;
+  std::unordered_map<Value, Value> copies;
+  const auto bind = [&](const Values& originals, const Values& values) {
+    for (size_t i = 0; i < values.size(); ++i) copies[originals.at(i)] = values[i];
+  };
+  const auto copiesOf = [&](Values values) {
+    for (Value& value : values) value = value->constant ? value : copies.at(value);
+    return values;
+  };
+  bind(body.parameters, inputs);
+  Builder builder;
+  try {
+    for (const Node& node : body.nodes) {
+      builder.setOrigin(node.origin);
+      bind(node.outputs, builder.addMany(*node.op, copiesOf(node.inputs), node.attributes));
+    }
+  } catch (const ModelError&) {
+    return std::nullopt;
+  }
+  Block copy = builder.finish(inputs, copiesOf(body.results));
+  if (!std::ranges::equal(copy.nodes, body.nodes, {}, &Node::op, &Node::op)) return std::nullopt;
+  return copy;
+}
+
+/// Inlining ties each new symbol to its formula with a reshape, which the back end may not have claimed.
+Block bodyOn(const Module& module, const Block& body, const Values& inputs) {
+  const auto shapeOf = [](const Value& value) { return value->type.shape; };
+  if (!std::ranges::equal(inputs, body.parameters, {}, shapeOf, shapeOf)) {
+    if (std::optional<Block> plain = retyped(body, inputs)) return std::move(*plain);
+  }
+  Builder builder;
+  return builder.finish(inputs, passes::inlineBlock(builder, module, body, inputs));
 }
 
 class Lifter {
@@ -67,15 +112,13 @@ class Lifter {
 
 RegionModule regionModule(const Module& module, const Function& function) {
   const Values inputs = inputsFor(function.body.parameters);
-  Builder builder;
-  const Values results = passes::inlineBlock(builder, module, function.body, inputs);
-  RegionModule region{{builder.finish(inputs, results)}};
+  RegionModule region{{bodyOn(module, function.body, inputs)}};
 
   Block& main = region.module.main;
   region.extraSizes = passes::capturesOf(main, sizesOf(inputs)).sizes;
   for (const sym::Expr& size : region.extraSizes)
     main.parameters.push_back(inputAfter(main.parameters, {DType::F32, {0, size}}));
-  for (size_t i = 0; i < results.size(); ++i)
+  for (size_t i = 0; i < main.results.size(); ++i)
     region.module.outputNames.push_back(fmt::format("output_{}", i));
   for (const std::string& name : passes::reachableFrom(module, passes::functionsUsedIn(main)))
     region.module.functions[name] = passes::cloneFunction(module, module.functions.at(name));

@@ -13,10 +13,6 @@ namespace {
 
 using namespace onnx;
 
-std::string_view asText(std::span<const std::byte> bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-
 ir::Module convertMainGraph(Import& import, const ir::Values& inputs) {
   const Model& model = import.model;
   for (const ir::Value& input : inputs) {
@@ -86,7 +82,7 @@ ir::Module importModel(const Model& model, TensorReader tensors, const ImportOpt
 
 Model readFile(const std::string& path, const MappedFile& file) {
   try {
-    return readModel(asText(file.bytes()));
+    return readModel(file.text());
   } catch (const ModelError& error) {
     throw ModelError("cannot read {}: {}", quote(path), error.what());
   }
@@ -95,13 +91,14 @@ Model readFile(const std::string& path, const MappedFile& file) {
 }  // namespace
 
 ir::Module importOnnxFile(const std::string& path, const ImportOptions& options) {
-  const auto file = MappedFile::open(path);
-  return importModel(readFile(path, *file), {file, path}, options);
+  const auto file = options.openFile(path);
+  return importModel(readFile(path, *file), {file, path, options.openFile}, options);
 }
 
 ir::Module importOnnxBytes(std::span<const std::byte> bytes, std::shared_ptr<const void> owner,
                            const ImportOptions& options) {
-  return importModel(readModel(asText(bytes)), {std::move(owner), std::nullopt}, options);
+  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  return importModel(readModel(text), {std::move(owner), std::nullopt, options.openFile}, options);
 }
 
 }  // namespace kiln::frontend

@@ -12,6 +12,7 @@
 
 #include "ir/builder.h"
 #include "ir/module.h"
+#include "support/mapped_file.h"
 
 namespace kiln::frontend {
 
@@ -41,6 +42,8 @@ struct ImportOptions {
   std::function<void(const std::string&)> report;
   /// Without it, a model with unknown operators is refused.
   UnknownConverter convertUnknown;
+  /// Opens the files that weights stay views into.
+  FileOpener openFile = MappedFile::open;
 };
 
 /// Reads an ONNX model. Its weights stay views into the mapped file, or into the files of its external data.

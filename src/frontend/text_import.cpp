@@ -28,8 +28,8 @@ bool looksLikeText(std::string_view bytes) {
 
 ir::Module importFile(const std::string& path, const ImportOptions& options) {
   const auto file = MappedFile::open(path);
-  const std::string_view bytes(reinterpret_cast<const char*>(file->bytes().data()), file->bytes().size());
-  if (hasExtension(path, ".kiln") || looksLikeText(bytes)) return importText(bytes, path, options);
+  if (hasExtension(path, ".kiln") || looksLikeText(file->text()))
+    return importText(file->text(), path, options);
   return importOnnxFile(path, options);
 }
 

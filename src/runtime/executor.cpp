@@ -53,13 +53,6 @@ int64_t compute(SizeOp op, int64_t left, int64_t right) {
   return left;
 }
 
-int64_t bytesOf(DType dtype, const Tensor::Dims& shape) {
-  if (std::ranges::count(shape, 0) > 0) return 0;
-  int64_t bytes = byteSize(dtype);
-  for (const int64_t size : shape) bytes = multiply(bytes, size);
-  return bytes;
-}
-
 /// Calls `visit(input, axis, dimension)` for each named dimension of each input.
 template <typename Visit>
 void forNamedDimensions(const format::ProgramT& program, const Visit& visit) {
@@ -116,8 +109,9 @@ std::vector<Tensor> Executor::run(std::span<const Tensor> inputs, std::span<cons
   begin();
   bindDimensions(inputs);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    buffers_[program.inputs[i]->buffer] = queue_->bindInput(
-        inputs[i], bytesOf(inputs[i].dtype(), inputs[i].shape()), places.empty() ? Place::Host : places[i]);
+    buffers_[program.inputs[i]->buffer] =
+        queue_->bindInput(inputs[i], checkedByteCount(inputs[i].dtype(), inputs[i].shape()),
+                          places.empty() ? Place::Host : places[i]);
   }
 
   executeRoutine();
@@ -164,7 +158,7 @@ Tensor Executor::takeOutput(const format::PortT& port) {
   shape.reserve(port.shape.size());
   for (const auto& dimension : port.shape) shape.push_back(extent(dimension->size));
   Buffer& buffer = buffers_[port.buffer];
-  if (!buffer.block || buffer.room() < bytesOf(dtype, shape)) {
+  if (!buffer.block || buffer.room() < checkedByteCount(dtype, shape)) {
     internalError(fmt::format("the program did not allocate output {}", quote(port.name)));
   }
   return queue_->takeOutput(dtype, std::move(shape), std::move(buffer));
@@ -199,7 +193,7 @@ Tensor Executor::copyToHost(const format::ResultT& result) {
   const auto dtype = static_cast<DType>(result.dtype);
   Tensor::Dims shape;
   for (const uint32_t size : result.shape) shape.push_back(extent(size));
-  if (bytesOf(dtype, shape) == 0) return Tensor::allocate(dtype, shape);
+  if (checkedByteCount(dtype, shape) == 0) return Tensor::allocate(dtype, shape);
   Tensor::Dims strides;
   int64_t span = 1;
   for (size_t axis = 0; axis < shape.size(); ++axis) {

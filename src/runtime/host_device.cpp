@@ -15,9 +15,14 @@ namespace {
 /// Keeps one thread's prefetches out of the next one's scratch memory.
 constexpr int64_t kScratchAlignment = 4096;
 
-std::shared_ptr<void> allocateOnHost(int64_t bytes) {
-  const auto memory = std::make_shared<Memory>(bytes);
+std::shared_ptr<void> allocateOnHost(int64_t bytes, Memory::Fit fit) {
+  const auto memory = std::make_shared<Memory>(bytes, fit);
   return {memory, memory->data()};
+}
+
+std::shared_ptr<BlockCache> cacheOfHostBlocks(size_t capacity) {
+  return std::make_shared<BlockCache>(
+      capacity, [](int64_t bytes) { return allocateOnHost(bytes, Memory::Fit::Tight); });
 }
 
 void poisonWithSlack(void* start, int64_t bytes) { std::memset(start, 0xFF, bytes + kSlackBytes); }
@@ -120,17 +125,18 @@ class HostDevice final : public Device {
       : library_(artifact),
         weights_(mapWeights(artifact)),
         parallelism_(parallelism),
-        blocks_(std::make_shared<BlockCache>(cachedBlocks, allocateOnHost)) {
+        blocks_(cacheOfHostBlocks(cachedBlocks)) {
     for (const auto& kernel : artifact.program().kernels) kernels_.push_back(library_.find(kernel->symbol));
   }
 
   const DeviceFacts& facts() const override { return facts_; }
   Pointer weights() const override { return {const_cast<std::byte*>(weights_.get())}; }
-  std::shared_ptr<void> allocate(int64_t bytes) const override { return allocateOnHost(bytes); }
+  std::shared_ptr<void> allocate(int64_t bytes) const override {
+    return allocateOnHost(bytes, Memory::Fit::Loose);
+  }
 
   std::unique_ptr<Queue> openQueue(const QueueOptions& options) const override {
-    auto blocks =
-        options.preparing ? std::make_shared<BlockCache>(options.cachedBlocks, allocateOnHost) : blocks_;
+    auto blocks = options.preparing ? cacheOfHostBlocks(options.cachedBlocks) : blocks_;
     return std::make_unique<HostQueue>(kernels_, parallelism_, std::move(blocks), options);
   }
 

@@ -11,6 +11,7 @@ namespace kiln::runtime {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
+constexpr int64_t kLargestSmallPage = int64_t{64} << 10;
 constexpr int64_t kHugePage = int64_t{2} << 20;
 constexpr int64_t kHugePagesFrom = kHugePage / 4;
 
@@ -27,12 +28,12 @@ std::byte* mapHugePages(int64_t bytes) {
 
 }  // namespace
 
-Memory::Memory(int64_t bytes) : size_(bytes) {
+Memory::Memory(int64_t bytes, Fit fit) : size_(bytes) {
   if (bytes < kHugePagesFrom) {
     const int64_t padded = roundUp(bytes + kSlackBytes, kCacheLine);
     data_ = static_cast<std::byte*>(std::aligned_alloc(kCacheLine, padded));
   } else if (bytes <= kMaxBytes) {
-    mappedBytes_ = roundUp(bytes + kSlackBytes, kHugePage);
+    mappedBytes_ = roundUp(bytes + kSlackBytes, fit == Fit::Tight ? kLargestSmallPage : kHugePage);
     data_ = mapHugePages(mappedBytes_);
   }
   if (data_ == nullptr) throw DeviceError("out of memory: cannot allocate {} bytes", bytes);

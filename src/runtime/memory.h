@@ -14,8 +14,12 @@ class Memory {
   /// No machine has this much, and sums and small multiples of it do not overflow.
   static constexpr int64_t kMaxBytes = int64_t{1} << 50;
 
+  /// Whether the last huge page may be partly unused. That suits working memory, but not tensors, of which a
+  /// caller may keep thousands.
+  enum class Fit : uint8_t { Loose, Tight };
+
   /// Throws DeviceError when the memory cannot be had.
-  explicit Memory(int64_t bytes);
+  explicit Memory(int64_t bytes, Fit fit = Fit::Loose);
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
   ~Memory();

@@ -284,6 +284,7 @@ Value Emitter::compute(const ir::Scalar& node) {
     case Kind::Bitcast: return w.bitcast(node.dtype(), emit(node->operands[0]));
     case Kind::When: return emitWhen(node);
     case Kind::Bind:
+      w.noteLookup(node);
       return bound(node->indices[0], emit(node->operands[0]), node->origin)
           .emit(when(boundConditions(node->indices[0]), node->operands[1], ir::constant(node.dtype(), 0)));
     case Kind::Reduce: return emitReduce(node);

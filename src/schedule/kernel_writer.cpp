@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "schedule/anchor.h"
 #include "schedule/derived.h"
 #include "schedule/estimate.h"
 
@@ -20,11 +21,26 @@ KernelWriter::Address KernelWriter::addressOf(const ir::Value& tensor, std::span
       argument = {nullptr, Weights{*placement.storage->constant}, fixed * bytes};
     if (plan_.standIns.contains(tensor)) argument = {nullptr, plan_.standIns.at(tensor)};
     launch_.arguments.push_back(std::move(argument));
-    launch_.bytes += tensor->type.elementCount() * bytes;
+    const sym::Expr elements = tensor->type.elementCount();
+    const auto lookup = lookedUpElements_.find(tensor);
+    launch_.bytes +=
+        (lookup == lookedUpElements_.end() ? elements : sym::min(elements, lookup->second)) * bytes;
     bases_[tensor] = {addBuffer(tensor->type.dtype), fixed};
   }
   const Address& base = bases_.at(tensor);
   return {base.pointer, placement.offsetOf(indices) - base.offset};
+}
+
+void KernelWriter::noteLookup(const ir::Scalar& bind) {
+  sym::Expr elements = 1;
+  for (const sym::Expr& symbol : freeSymbols(bind)) {
+    if (sym::involvesIndex(symbol)) elements *= sym::extentOf(symbol);
+  }
+  if (sym::involvesIndex(elements)) return;
+  visit(bind->operands[1], [&](const ir::Scalar& node) {
+    if (node->tensor && usesAxis(node->indices, bind->indices[0]))
+      lookedUpElements_.emplace(node->tensor, elements);
+  });
 }
 
 loop::Value KernelWriter::addWeights(Weights weights) {

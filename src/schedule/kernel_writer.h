@@ -50,6 +50,8 @@ class KernelWriter : public loop::Builder {
   const Layouts& layouts() const { return plan_.layouts; }
 
   Address addressOf(const ir::Value& tensor, std::span<const sym::Expr> indices);
+  /// Has the tensors that a Bind node looks up count as traffic only for the elements that it can fetch.
+  void noteLookup(const ir::Scalar& bind);
   loop::Value addWeights(Weights weights);
   /// Puts a tensor in scratch memory, where it is private to the task.
   void addLocal(const ir::Value& tensor);
@@ -67,6 +69,7 @@ class KernelWriter : public loop::Builder {
   Plan& plan_;
   Launch launch_;
   std::unordered_map<ir::Value, Address> bases_;
+  std::unordered_map<ir::Value, sym::Expr> lookedUpElements_;
 };
 
 }  // namespace kiln::schedule

@@ -46,6 +46,6 @@ int fitLanes(int lanes, const sym::Expr& extent);
 
 /// Transposes the constants that `body` reads, where that makes them contiguous along `axis`.
 /// Those over `maxBytes` are left, since they may have other readers and would then be stored twice.
-ir::Scalar alignConstants(const ir::Scalar& body, const sym::Expr& axis, int64_t maxBytes);
+ir::Scalar alignConstants(const ir::Scalar& body, const sym::Expr& axis, int64_t maxBytes = 1 << 20);
 
 }  // namespace kiln::schedule

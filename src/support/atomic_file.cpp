@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <array>
+#include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
@@ -15,6 +17,7 @@ namespace kiln {
 namespace {
 
 constexpr mode_t kReadWriteForAll = 0666;
+constexpr int kMostLinks = 40;
 
 /// With its closing slash.
 std::string folderOf(const std::string& path) {
@@ -25,6 +28,17 @@ std::string folderOf(const std::string& path) {
 std::string temporaryPathBeside(const std::string& path) {
   std::random_device random;
   return fmt::format("{}.kiln-{:08x}{:08x}", folderOf(path), random(), random());
+}
+
+/// Where a link that leads to no file yet would have it. Any other path is returned as it is.
+std::string endOfLinks(std::string path) {
+  std::array<char, PATH_MAX> target{};
+  for (int links = 0; links < kMostLinks; ++links) {
+    const ssize_t size = readlink(path.c_str(), target.data(), target.size());
+    if (size <= 0) break;
+    path = (target[0] == '/' ? "" : folderOf(path)) + std::string(target.data(), size);
+  }
+  return path;
 }
 
 std::string procPath(const Descriptor& file) { return fmt::format("/proc/self/fd/{}", file.number()); }
@@ -52,7 +66,10 @@ void AtomicFile::fail(std::string_view cause) const {
 std::string AtomicFile::resolveDestination() const {
   if (path_.find('\0') != std::string::npos) fail("the path holds a null character");
   struct stat status{};
-  if (stat(path_.c_str(), &status) != 0) return path_;
+  if (stat(path_.c_str(), &status) != 0) {
+    if (errno == ELOOP) fail(lastSystemError());
+    return endOfLinks(path_);
+  }
   if (S_ISDIR(status.st_mode)) fail("it is a directory");
   if (!S_ISREG(status.st_mode)) fail("it is not a regular file");
   const std::unique_ptr<char, decltype(&std::free)> resolved(realpath(path_.c_str(), nullptr), std::free);

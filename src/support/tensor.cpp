@@ -32,7 +32,19 @@ void copyRow(std::byte* to, const std::byte* from, int64_t count, int64_t stride
   }
 }
 
+[[noreturn]] void throwNoMemoryFor(DType dtype, const Tensor::Dims& shape) {
+  throw DeviceError("out of memory for a tensor of type {}[{}]", shortName(dtype), fmt::join(shape, ", "));
+}
+
 }  // namespace
+
+int64_t checkedByteCount(DType dtype, const Tensor::Dims& shape) {
+  int64_t bytes = std::ranges::count(shape, 0) > 0 ? 0 : byteSize(dtype);
+  for (const int64_t size : shape) {
+    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) throwNoMemoryFor(dtype, shape);
+  }
+  return bytes;
+}
 
 Tensor::Dims rowMajorStrides(const Tensor::Dims& shape) {
   Tensor::Dims strides(shape.size(), 1);
@@ -51,13 +63,9 @@ Tensor::Tensor(DType dtype, Dims shape, const void* data, std::shared_ptr<const 
       owner_(std::move(owner)) {}
 
 Tensor Tensor::allocate(DType dtype, Dims shape) {
-  int64_t bytes = std::ranges::count(shape, 0) > 0 ? 0 : byteSize(dtype);
-  bool fits = true;
-  for (const int64_t size : shape) fits = fits && size >= 0 && !__builtin_mul_overflow(bytes, size, &bytes);
   void* memory = nullptr;
-  if (!fits || posix_memalign(&memory, kAlignment, std::max(bytes, kAlignment)) != 0) {
-    throw DeviceError("out of memory for a tensor of type {}[{}]", shortName(dtype), fmt::join(shape, ", "));
-  }
+  if (posix_memalign(&memory, kAlignment, std::max(checkedByteCount(dtype, shape), kAlignment)) != 0)
+    throwNoMemoryFor(dtype, shape);
   return {dtype, std::move(shape), memory, std::shared_ptr<void>(memory, std::free)};
 }
 

@@ -62,6 +62,9 @@ class Tensor {
   std::shared_ptr<const void> owner_;
 };
 
+/// Throws DeviceError for a tensor that no memory could hold.
+int64_t checkedByteCount(DType dtype, const Tensor::Dims& shape);
+
 Tensor::Dims rowMajorStrides(const Tensor::Dims& shape);
 
 }  // namespace kiln

@@ -17,7 +17,7 @@ constexpr int64_t kVersion = 1;
 
 Json parseFile(const std::string& path) {
   const auto file = MappedFile::open(path);
-  const std::string_view text(reinterpret_cast<const char*>(file->bytes().data()), file->bytes().size());
+  const std::string_view text = file->text();
   // A fault in what is meant as records is shown with its place.
   Json json = Json::parse(text, nullptr, /*allow_exceptions=*/text.find(kFormat) != std::string_view::npos);
   if (!json.is_object() || json["format"] != kFormat) {

@@ -139,6 +139,13 @@ def test_python_numbers_take_the_dtype_of_the_input():
             model([1, 2], wrong)
 
 
+def test_arrays_in_a_list_do_not_wrap_around():
+    model = kiln.compile(tiny_models.identities({"n": ([1, 2], "uint8")}))
+    assert model([np.array([3, 255])]).tolist() == [[3, 255]]
+    with pytest.raises(kiln.InputError, match="out of range for uint8"):
+        model([np.array([3, 256])])
+
+
 def test_outputs_belong_to_the_caller():
     model = kiln.compile(tiny_models.dense())
     x = dense_input()

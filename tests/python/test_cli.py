@@ -9,6 +9,7 @@ import pytest
 
 import tensorkiln
 import tiny_models
+from onnx_models import parse
 from tiny_models import assert_matches, dense_input, dense_reference
 
 COMMAND = tiny_models.BUILD / "kiln"
@@ -114,7 +115,7 @@ def test_a_failed_compile_leaves_the_old_file(source, tmp_path):
     (tmp_path / "bad.so").write_text("old")
     assert "Telepathy" in kiln("compile", "bad.onnx", status=1)
     assert "No such file" in kiln("compile", source, "-o", "absent/model.so", status=1)
-    assert "would replace the model" in kiln("compile", "bad.onnx", "-o", "./bad.onnx", status=2)
+    assert 'would replace "bad.onnx"' in kiln("compile", "bad.onnx", "-o", "./bad.onnx", status=2)
     assert (tmp_path / "bad.so").read_text() == "old"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.onnx", "bad.so"]
 
@@ -227,6 +228,13 @@ def test_bench_profile_and_trace(tmp_path):
     assert launches[0]["description"] in kiln(*arguments)
 
 
+def test_a_lookup_counts_as_traffic_only_the_rows_that_it_fetches(tmp_path):
+    model = parse("(int64[rows] x) => (y) { y = Gather(table, x) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(1000, 16, dtype=np.float32), "table"))
+    profile = report("bench", compiled(model, tmp_path), "--shape", "x=5", "--runs", "1", "--profile")
+    assert [launch["bytes"] for launch in profile["launches"]] == [5 * (8 + 2 * 16 * 4)]
+
+
 def test_inspect_needs_no_machine_that_can_run_the_code(source, tmp_path):
     kiln("compile", source, "--target", "cpu:aarch64")
     result = report("inspect", "model.so")
@@ -308,7 +316,7 @@ def test_opt_lists_the_passes():
         (["opt", "f.kiln", "--passes", "fold_constants"], 2, "did you mean fold_constant?"),
         (["opt", "f.kiln", "--passes", "inline:depth=1"], 2, 'no option "depth"'),
         (["opt", "f.kiln", "--passes", "combine_parallel_dense:to_batch=2"], 2, "true or false"),
-        (["opt", "f.kiln", "-o", "f.kiln"], 2, "would replace the model"),
+        (["opt", "f.kiln", "-o", "f.kiln"], 2, 'would replace "f.kiln"'),
         (["opt", "f.kiln", "-o", "f.ONNX"], 2, "not ONNX"),
         (["opt", "f.kiln", "--shape", "z=1"], 1, 'no input "z"'),
         (["compile", "f.kiln", "--disable-passes", "folding"], 2, "no pass is called"),

@@ -154,3 +154,49 @@ def test_a_kill_during_a_save_leaves_the_old_file(dense):
     """
     assert subprocess.run(python_command(program), env=PYTHON_ENVIRONMENT).returncode == -signal.SIGXFSZ
     assert Path("old.so").read_text() == "old"
+
+
+SAVERS = {
+    "model": lambda module, path: tensorkiln.compile(module).save(path),
+    "text": lambda module, path: module.save(path),
+    "onnx": lambda module, path: tensorkiln.to_onnx(module, path),
+}
+
+
+@pytest.mark.parametrize("kind", SAVERS)
+def test_saving_follows_links_keeps_permissions_and_spares_special_files(kind):
+    module, save = tensorkiln.from_onnx(tiny_models.dense()), SAVERS[kind]
+    os.mkdir("folder")
+    os.symlink("file", "folder/link")
+    save(module, "folder/link")
+    os.chmod("folder/file", 0o600)
+    save(module, "folder/link")
+    assert os.path.islink("folder/link")
+    assert os.stat("folder/file").st_mode & 0o777 == 0o600
+
+    os.mkfifo("pipe")
+    os.symlink("circle", "circle")
+    for path in "pipe", "circle", "missing/file":
+        with pytest.raises(tensorkiln.ArtifactError, match=f'cannot write "{path}"'):
+            save(module, path)
+
+
+def test_no_command_writes_over_what_it_reads(dense):
+    dense.save("model.so")
+    assert 'would replace "model.so"' in kiln("bench", "model.so", "--trace", "./model.so", status=2)
+
+
+def test_outputs_that_share_a_name_are_all_saved():
+    text = 'module(%a: f32[2], %b: f32[3]) { return "y" = %a, "y" = %b, "y_1" = %a }'
+    tensorkiln.compile(tensorkiln.parse(text)).save("model.so")
+    kiln("run", "model.so", "-o", "out.npz")
+    assert {name: len(array) for name, array in np.load("out.npz").items()} == {"y": 2, "y_1_1": 3, "y_1": 2}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [[""], ["--seed", "1"], ["-i", "x.npy"], ["--tolerance", "1"], ["m.onnx", "--tolerance", "nan"]],
+)
+def test_verify_does_not_pass_when_it_was_asked_to_compare_and_cannot(dense, arguments):
+    dense.save("model.so")
+    assert "error:" in kiln("verify", "model.so", *arguments, status=2)

@@ -161,6 +161,37 @@ def test_a_browser_shows_names_as_text(residual, profile):
     assert not [tag for tag, _ in page.elements if tag == "img"]
 
 
+BROWSE = """<script>{
+  const seen = [];
+  const stepsOf = (selector) => [...document.querySelectorAll(selector)].map((e) => Number(e.dataset.step));
+  const look = () => seen.push([
+    document.querySelector("#details h2").textContent,
+    stepsOf("#graph .chosen"), stepsOf("#graph .unmatched")]);
+  const click = (selector) =>
+    document.querySelector(selector).dispatchEvent(new Event("click", {bubbles: true}));
+  const field = document.getElementById("search");
+  click('#graph [data-step="2"] td'); look();
+  click('#details [data-step="1"]'); look();
+  click('#memory rect[data-step="0"]'); look();
+  field.value = "ONERROR"; field.dispatchEvent(new Event("input")); look();
+  field.dispatchEvent(new KeyboardEvent("keydown", {key: "Enter"})); look();
+  document.body.append(Object.assign(document.createElement("p"), {textContent: JSON.stringify(seen)}));
+}</script></body>"""
+
+
+@pytest.mark.long
+def test_a_browser_follows_clicks_and_searches(residual):
+    path = write_page(residual)
+    path.write_text(path.read_text().replace("</body>", BROWSE))
+    assert json.loads(next(text for text in render(path).texts if text.startswith("[["))) == [
+        ["Step 2", [2], []],
+        ["Step 1", [1], []],
+        ["Step 0", [0], []],
+        ["Step 0", [0], [0, 2, 3]],
+        ["Step 1", [1], [0, 2, 3]],
+    ]
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("name", ["resnet50", "bert_base"])
 def test_a_browser_draws_a_whole_model(name, tmp_path):

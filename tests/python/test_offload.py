@@ -131,6 +131,17 @@ def test_sizes_that_are_formulas_or_in_no_input_of_the_region(takes):
         assert_matches([kiln.compile(partitioned)(*arrays)], interpret(module, *arrays))
 
 
+def test_a_formula_for_a_size_adds_no_node_that_the_back_end_did_not_claim():
+    module = kiln.parse("""module(%x: f32[n, 5, 8], %w: f32[8, 8]) {
+        %flat = reshape(%x) shape=[5*n, 8]
+        %once = matmul(%flat, %w)
+        %twice = matmul(%once, %w)
+        return %twice }""")
+    partitioned = kiln.partition(module, "blas")
+    assert 'backend="blas"' in str(partitioned)
+    check(partitioned, lambda x, w: x.reshape(-1, 8) @ w @ w, (noise(1, 5, 8), W), (noise(3, 5, 8), W))
+
+
 def test_a_region_may_find_out_the_size_of_its_result():
     module = kiln.parse("""module(%x: f32[6], %k: i64[1]) {
         %head = region(%x, %k) backend="evaluator" block(%v, %count) {

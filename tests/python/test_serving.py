@@ -2,6 +2,7 @@
 
 import resource
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,6 +13,7 @@ import tensorkiln as kiln
 from benchmarks import graphs
 from commands import COMMAND, compile_to, run_python
 from onnx_models import assert_matches, floats, onnxruntime_session, parse
+from tensorkiln import _runtime
 
 # For the programs that run apart.
 PRELUDE = """
@@ -150,6 +152,54 @@ def test_compiles_in_a_child_forked_after_a_compile(artifact):
     assert os.waitpid(child, 0)[1] == 0
     """
     run_python(PRELUDE + program, artifact.with_suffix(".onnx"))
+
+
+@pytest.mark.long
+def test_compiles_in_children_forked_during_a_compile(artifact):
+    program = """
+    import signal, time
+    module = kiln.parse("module(%x: f32[4]) { %y = exp(%x)\\n return %y }")
+    kiln.compile(module)
+
+    def compile_forever():
+        while True:
+            kiln.compile(module)
+
+    threading.Thread(target=compile_forever, daemon=True).start()
+    for _ in range(100):
+        time.sleep(0.003)
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            os._exit(0 if (kiln.compile(module)([0, 0, 0, 0]) == 1).all() else 1)
+        assert os.waitpid(child, 0)[1] == 0
+    """
+    run_python(PRELUDE + program, artifact)
+
+
+def test_outputs_that_are_kept_take_about_their_own_size():
+    program = """
+    model = kiln.compile(kiln.parse("module(%x: f32[163840]) { %y = exp(%x)\\n return %y }"))
+    data = np.zeros(163840, np.float32)
+    model(data)
+    before = status("VmSize")
+    kept = [model(data) for _ in range(100)]
+    assert 1024 * (status("VmSize") - before) < 1.3 * 100 * data.nbytes
+    """
+    run_python(PRELUDE + program)
+
+
+def test_first_calls_from_many_threads_load_the_model_once(monkeypatch):
+    model, load, loads = kiln.compile(network()), _runtime.Model, []
+
+    def slow_load(*arguments):
+        loads.append(arguments)
+        time.sleep(0.1)
+        return load(*arguments)
+
+    monkeypatch.setattr(_runtime, "Model", slow_load)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: model(np.zeros((1, 64), np.float32), [0]), range(4)))
+    assert len(loads) == 1
 
 
 @pytest.mark.parametrize("runs", [10_000, pytest.param(1_000_000, marks=pytest.mark.long)])

@@ -176,7 +176,7 @@ def test_files_and_pickles(tmp_path):
         assert_matches(model(x), tiny_models.dense_reference(x, WEIGHTS))
     with pytest.raises(kiln.InputError, match=r"does not fit f32\[batch, 4\]"):
         kiln.compile(tmp_path / "model", shapes={"x": (5, 5)})
-    with pytest.raises(kiln.InputError, match="missing"):
+    with pytest.raises(kiln.ArtifactError, match="missing"):
         module.save(tmp_path / "missing" / "model.kiln")
 
 

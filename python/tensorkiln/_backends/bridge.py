@@ -30,6 +30,7 @@ class Opened:
         self._listing = Listing()
         self.provider = f"{type(backend).__module__}:{type(backend).__qualname__}"
         self.on_device = backend.memory == "cuda"
+        self.runs_unknown = backend._runs_unknown
         self.passes = tuple(backend.passes)
 
     def claims(self, raw: _compiler.Node) -> bool:

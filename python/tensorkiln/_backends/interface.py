@@ -35,6 +35,8 @@ class Backend(abc.ABC):
     defaults: ClassVar[Mapping[str, Any]] = MappingProxyType({})
     #: The passes to run before nodes are claimed.
     passes: ClassVar[Sequence[str]] = ("fold_constant",)
+    #: Whether it claims `opaque` nodes, so that the command must keep a model's unknown operators.
+    _runs_unknown: ClassVar[bool] = False
 
     def __init__(self, **options: Any) -> None:
         self.options: Mapping[str, Any] = MappingProxyType({**self.defaults, **options})

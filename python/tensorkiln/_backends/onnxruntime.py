@@ -24,6 +24,7 @@ _LACK_FLOAT64 = ("Erf", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", 
 class OnnxRuntime(Backend):
     name = "onnxruntime"
     defaults = MappingProxyType({"only": "", "threads": 0})
+    _runs_unknown = True
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)

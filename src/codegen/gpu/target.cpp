@@ -51,7 +51,7 @@ std::optional<int> parseCard(std::string_view option) {
 
 }  // namespace
 
-std::optional<Target> resolveGpuTarget(const std::string& name, std::optional<int> (*installedCard)()) {
+std::optional<Target> resolveGpuTarget(const std::string& name, int (*installedCard)()) {
   const std::string kind = name.substr(0, name.find(':'));
   if (kind != "cuda" && kind != "opencl") return std::nullopt;
   std::optional<int> card;
@@ -71,12 +71,13 @@ std::optional<Target> resolveGpuTarget(const std::string& name, std::optional<in
     }
   }
   const bool isCuda = kind == "cuda";
-  if (isCuda && !card) card = installedCard();
-  if (isCuda && !card) {
+  try {
+    if (isCuda && !card) card = installedCard();
+  } catch (const DeviceError& error) {
     throw DeviceError(
-        "the target {} is this machine's card, but no NVIDIA driver or card was found\n"
+        "the target {} is this machine's card, which cannot be found: {}\n"
         "  hint: name the card to compile for, as in cuda:sm_90",
-        quote(name));
+        quote(name), error.what());
   }
   schedule::Gpu gpu = card ? describeCard(*card) : kPortableGpu;
   gpu.tf32 = tf32;

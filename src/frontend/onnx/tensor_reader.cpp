@@ -198,7 +198,7 @@ std::shared_ptr<const MappedFile> TensorReader::openExternal(std::string_view lo
   }
   std::shared_ptr<const MappedFile>& file = files_[location];
   try {
-    if (!file) file = MappedFile::open(resolveExternal(*modelPath_, location));
+    if (!file) file = open_(resolveExternal(*modelPath_, location));
   } catch (const InputError& error) {
     throw ModelError("has external data, but {}", error.what());
   }

@@ -18,8 +18,8 @@ DType dtypeOf(int64_t elementType);
 class TensorReader {
  public:
   /// `owner` keeps the model's bytes alive. Without a path there can be no external data.
-  TensorReader(std::shared_ptr<const void> owner, std::optional<std::string> modelPath)
-      : owner_(std::move(owner)), modelPath_(std::move(modelPath)) {}
+  TensorReader(std::shared_ptr<const void> owner, std::optional<std::string> modelPath, FileOpener open)
+      : owner_(std::move(owner)), modelPath_(std::move(modelPath)), open_(std::move(open)) {}
 
   /// Throws a ModelError that continues a sentence whose subject is the tensor.
   Tensor read(const StoredTensor& stored);
@@ -31,6 +31,7 @@ class TensorReader {
 
   std::shared_ptr<const void> owner_;
   std::optional<std::string> modelPath_;
+  FileOpener open_;
   std::map<std::string_view, std::shared_ptr<const MappedFile>> files_;
   int64_t sparseBytes_ = 0;
 };

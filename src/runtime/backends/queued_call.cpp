@@ -11,15 +11,6 @@ namespace {
 constexpr uintptr_t kLibraryAlignment = 256;
 constexpr int64_t kUnknown = -1;
 
-int64_t regionBytesOf(DType dtype, const Tensor::Dims& shape) {
-  if (std::ranges::count(shape, 0) > 0) return 0;
-  int64_t bytes = byteSize(dtype);
-  for (const int64_t size : shape) {
-    if (__builtin_mul_overflow(bytes, size, &bytes)) throw InputError("a region's tensor is too large");
-  }
-  return bytes;
-}
-
 std::string listOf(const Tensor::Dims& shape) {
   std::string text;
   for (const int64_t size : shape)
@@ -40,7 +31,7 @@ QueuedCall::QueuedCall(const format::RegionT& region, const format::RunRegionT& 
 Tensor QueuedCall::takeInput(const format::OperandT& operand) {
   const auto dtype = static_cast<DType>(operand.dtype);
   Tensor::Dims shape = shapeOf(operand);
-  const int64_t bytes = regionBytesOf(dtype, shape);
+  const int64_t bytes = checkedByteCount(dtype, shape);
   Queue& queue = registers_.queue;
   if (bytes == 0 && !region_.on_device) return Tensor::allocate(dtype, std::move(shape));
 
@@ -90,7 +81,7 @@ Tensor QueuedCall::output(size_t index, const std::optional<Tensor::Dims>& shape
   const Tensor::Dims sizes = shapeOf(*step_.outputs[index]);
   if (std::ranges::count(sizes, kUnknown) > 0)
     fail(fmt::format("it must give the shape of output {}, which is {}", index, listOf(sizes)));
-  output.buffer = registers_.queue.allocate(regionBytesOf(dtype, sizes));
+  output.buffer = registers_.queue.allocate(checkedByteCount(dtype, sizes));
   return output.tensor.emplace(copies_
                                    ? Tensor::allocate(dtype, sizes)
                                    : Tensor(dtype, sizes, output.buffer.data.address(), output.buffer.block));

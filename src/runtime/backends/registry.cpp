@@ -6,15 +6,13 @@
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
-#include <mutex>
 
 #include "runtime/backends/built_in.h"
+#include "runtime/lock.h"
 #include "support/error.h"
 
 namespace kiln::runtime {
 namespace {
-
-std::mutex registryMutex;
 
 std::map<std::string, const kiln_backend*>& registry() {
   static std::map<std::string, const kiln_backend*> backends{
@@ -85,18 +83,18 @@ bool isBoolean(std::string_view value) { return value == "true" || value == "fal
 
 void registerBackend(const kiln_backend& backend) {
   check(backend);
-  const std::lock_guard lock(registryMutex);
+  const auto lock = lockFreeLists();
   if (registry().try_emplace(backend.name, &backend).first->second != &backend)
     throw InputError("there is already a back end named {}", quote(backend.name));
 }
 
 const kiln_backend* findNativeBackend(const std::string& name) {
   {
-    const std::lock_guard lock(registryMutex);
+    const auto lock = lockFreeLists();
     if (const auto found = registry().find(name); found != registry().end()) return found->second;
   }
   const kiln_backend* backend = findInLibrary(name);
-  const std::lock_guard lock(registryMutex);
+  const auto lock = lockFreeLists();
   return backend != nullptr ? registry().try_emplace(name, backend).first->second : nullptr;
 }
 

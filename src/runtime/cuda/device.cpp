@@ -20,8 +20,8 @@ class CudaDevice final : public Device {
     if (capability_ < wanted_) {
       throw DeviceError(
           "{} is too old for {}: it is sm_{}, and the model was compiled for sm_{}\n"
-          "  hint: compile it for the target \"cuda\" on this machine",
-          context_.label(), artifact.label(), capability_, wanted_);
+          "  hint: compile it for the target cuda:sm_{}",
+          context_.label(), artifact.label(), capability_, wanted_, capability_);
     }
     const Context::Scope scope(context_);
     for (const auto& code : artifact.program().device_code) modules_.push_back(load(*code));

@@ -4,13 +4,7 @@
 
 namespace kiln::runtime {
 
-std::optional<int> cudaComputeCapability(int device) {
-  try {
-    return cuda::computeCapabilityOf(cuda::findDevice(device));
-  } catch (const DeviceError&) {
-    return std::nullopt;
-  }
-}
+int cudaComputeCapability(int device) { return cuda::computeCapabilityOf(cuda::findDevice(device)); }
 
 }  // namespace kiln::runtime
 

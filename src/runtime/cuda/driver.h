@@ -11,8 +11,8 @@
 
 namespace kiln::runtime {
 
-/// 90 for an H100. Nothing if there is no driver or no such device.
-std::optional<int> cudaComputeCapability(int device);
+/// 90 for an H100. Throws DeviceError if there is no driver or no such device.
+int cudaComputeCapability(int device);
 
 }  // namespace kiln::runtime
 

@@ -1,5 +1,6 @@
 #include "runtime/cuda/queue.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "format/kernel_abi.h"
@@ -35,6 +36,10 @@ Batch repeated(const Batch& batch, int times) {
   return result;
 }
 
+using Held = std::pair<std::weak_ptr<Block>, Owned>;
+
+bool isDropped(const Held& held) { return held.first.expired(); }
+
 /// It keeps to one stream for life, which is what orders the uses of its memory from run to run.
 class CudaQueue final : public GpuQueue {
  public:
@@ -65,7 +70,16 @@ class CudaQueue final : public GpuQueue {
   }
 
   Buffer allocate(int64_t bytes) override {
-    Buffer buffer = GpuQueue::allocate(bytes);
+    Buffer buffer;
+    try {
+      buffer = GpuQueue::allocate(bytes);
+    } catch (const DeviceError&) {
+      if (!std::ranges::any_of(held_, isDropped)) throw;
+      submit();
+      wait();
+      std::erase_if(held_, isDropped);
+      buffer = GpuQueue::allocate(bytes);
+    }
     held_.emplace_back(buffer.block, buffer.block->memory);
     return buffer;
   }
@@ -176,7 +190,7 @@ class CudaQueue final : public GpuQueue {
       batch_.launchEach(stream_);
     }
     batch_.clear();
-    std::erase_if(held_, [](const auto& held) { return held.first.expired(); });
+    std::erase_if(held_, isDropped);
     batchIsWholeRun_ = false;
     noteWork();
   }
@@ -198,7 +212,7 @@ class CudaQueue final : public GpuQueue {
   std::optional<Context::Scope> scope_;
   Batch batch_;
   /// The memory of the run's blocks. The cache may drop one that the batch is yet to use.
-  std::vector<std::pair<std::weak_ptr<Block>, Owned>> held_;
+  std::vector<Held> held_;
   GraphCache graphs_;
   bool batchIsWholeRun_ = true;
   /// The routine has no more work to add.

@@ -18,7 +18,6 @@ constexpr int64_t kPieceElements = 4096;
 constexpr int64_t kTransposingPieceElements = 128;
 /// Vectors across several reductions side by side are made this much wider, to hide the latency of adding.
 constexpr int kReductionWidening = 4;
-constexpr int64_t kMaxTransposedConstantBytes = 1 << 20;
 
 /// A costly function that a row both sums and uses again, such as the exponential in a softmax.
 ir::Scalar findSummedAndReused(const ir::Scalar& body, const sym::Exprs& rowAxes) {
@@ -63,7 +62,7 @@ class LoopNest {
       return sym::extentOf(axis) == 1 ? INT64_MAX : typical(sym::strideOf(stored, axis).value_or(1));
     });
     group_.body = readFromPanels(writer.plan(), group.body);
-    if (!axes.empty()) group_.body = alignConstants(group_.body, axes.back(), kMaxTransposedConstantBytes);
+    if (!axes.empty()) group_.body = alignConstants(group_.body, axes.back());
     probes_ = probe(group_.body, writer.layouts());
     probes_.push_back({stored});
     divideAxes(axes);

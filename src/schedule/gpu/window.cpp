@@ -14,7 +14,6 @@ constexpr int64_t kMostTaps = 64;
 constexpr int64_t kLongestRun = 8;
 constexpr int64_t kMostSums = 16;
 constexpr int64_t kWindowThreads = 64;
-constexpr int64_t kMaxTransposedConstantBytes = 1 << 20;
 
 /// The longest run that divides the width and still leaves each multiprocessor a block.
 int64_t chooseRun(const sym::Expr& width, int64_t elements, const Gpu& gpu) {
@@ -103,7 +102,7 @@ std::optional<std::string> writeWindow(KernelWriter& writer, const Group& group,
   const int64_t taps = countOf(soleReduction(group.body)->indices).constant().value_or(0);
   if (taps == 0 || taps > kMostTaps) return std::nullopt;
   Group aligned = group;
-  aligned.body = alignConstants(group.body, window.channel, kMaxTransposedConstantBytes);
+  aligned.body = alignConstants(group.body, window.channel);
   const int64_t run = WindowWriter(writer, aligned).write(window.channel);
   return fmt::format("window {} of {} taps in runs of {}", describeAxes(group), taps, run);
 }

@@ -161,7 +161,7 @@ TEST_F(Cuda, ChoosesCubinOrPtxByTheCard) {
   EXPECT_THAT(mockCuda().images, ElementsAre("the cubin", "the PTX"));
   mockCuda().computeCapability = 86;
   EXPECT_EQ(runtime::cudaComputeCapability(1), 86);
-  EXPECT_EQ(runtime::cudaComputeCapability(2), std::nullopt);
+  EXPECT_THROW(runtime::cudaComputeCapability(2), DeviceError);
   EXPECT_THAT([&] { Model{artifact}; },
               ThrowsMessage<DeviceError>(HasSubstr("is sm_86, and the model was compiled for sm_90")));
 }
