@@ -25,6 +25,13 @@ foreach(target ${unused_targets})
     string(APPEND definitions "void LLVMInitialize${target}${part}(void) {}\n")
   endforeach()
 endforeach()
-file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/unused_llvm_targets.c CONTENT "${definitions}")
-add_library(kiln_llvm STATIC ${PROJECT_BINARY_DIR}/generated/unused_llvm_targets.c)
+
+# To remove its temporary files, lld would take over the program's signal handlers for good, SIGUSR1's among them.
+set(remove_file_on_signal
+  _ZN4llvm3sys18RemoveFileOnSignalENS_9StringRefEPNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE)
+string(APPEND definitions "_Bool __wrap_${remove_file_on_signal}(void) { return 0; }\n")
+
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/llvm_stand_ins.c CONTENT "${definitions}")
+add_library(kiln_llvm STATIC ${PROJECT_BINARY_DIR}/generated/llvm_stand_ins.c)
 target_link_libraries(kiln_llvm INTERFACE ${KILN_LLD_ELF} ${KILN_LLD_COMMON} ${llvm_archives})
+target_link_options(kiln_llvm INTERFACE LINKER:--wrap=${remove_file_on_signal})

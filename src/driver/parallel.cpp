@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/cpu_count.h"
+#include "runtime/lock.h"
 #include "support/headroom.h"
 #include "support/progress.h"
 
@@ -41,8 +42,10 @@ void forEachInParallel(size_t count, const std::function<void(size_t)>& work) {
   // The caller only waits, so that it is always near a checkpoint.
   std::vector<std::future<void>> workers;
   try {
-    while (workers.size() < threads)
+    while (workers.size() < threads) {
+      const auto lock = runtime::lockAgainstFork();
       workers.push_back(std::async(std::launch::async | std::launch::deferred, takeTurns));
+    }
     for (std::future<void>& worker : workers) {
       while (worker.wait_for(kTimeBetweenCheckpoints) == std::future_status::timeout)
         advanceStage(done, count);

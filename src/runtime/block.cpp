@@ -41,7 +41,7 @@ Buffer BlockCache::take(int64_t bytes) {
 
 /// Takes the block that came back last among those that fit, as it is the likeliest to be in cache.
 std::unique_ptr<Block> BlockCache::takeIdle(int64_t bytes) {
-  const auto lock = lockFreeLists();
+  const auto lock = lockAgainstFork();
   const auto found = std::find_if(idle_.rbegin(), idle_.rend(), [&](const auto& block) {
     return block->size >= bytes && block->size / 2 <= bytes;
   });
@@ -58,7 +58,7 @@ std::unique_ptr<Block> BlockCache::allocate(int64_t bytes) {
   } catch (const DeviceError&) {
     std::vector<std::unique_ptr<Block>> freedAfterUnlocking;
     freedAfterUnlocking.reserve(capacity_ + 1);
-    const auto lock = lockFreeLists();
+    const auto lock = lockAgainstFork();
     if (idle_.empty()) throw;
     idle_.swap(freedAfterUnlocking);
   }
@@ -67,7 +67,7 @@ std::unique_ptr<Block> BlockCache::allocate(int64_t bytes) {
 
 void BlockCache::keep(std::unique_ptr<Block> block) {
   std::unique_ptr<Block> freedAfterUnlocking;
-  const auto lock = lockFreeLists();
+  const auto lock = lockAgainstFork();
   idle_.push_back(std::move(block));
   if (idle_.size() <= capacity_) return;
   freedAfterUnlocking = std::move(idle_.front());

@@ -5,14 +5,14 @@
 namespace kiln::runtime {
 namespace {
 
-constinit std::mutex freeLists;
+constinit std::mutex forkLock;
 
 [[gnu::constructor]] void holdLockAcrossFork() {
-  pthread_atfork([] { freeLists.lock(); }, [] { freeLists.unlock(); }, [] { freeLists.unlock(); });
+  pthread_atfork([] { forkLock.lock(); }, [] { forkLock.unlock(); }, [] { forkLock.unlock(); });
 }
 
 }  // namespace
 
-std::unique_lock<std::mutex> lockFreeLists() { return std::unique_lock(freeLists); }
+std::unique_lock<std::mutex> lockAgainstFork() { return std::unique_lock(forkLock); }
 
 }  // namespace kiln::runtime

@@ -4,8 +4,9 @@
 
 namespace kiln::runtime {
 
-/// Guards the runtime's free lists and registry, for a few instructions at a time. There is one such lock,
-/// and fork() takes it too, so that a child never inherits it from a thread that no longer exists.
-std::unique_lock<std::mutex> lockFreeLists();
+/// Guards the runtime's free lists and registry, briefly. There is one such lock, and fork() takes it too, so
+/// that a child never inherits it from a thread that no longer exists. Threads are started under it as well:
+/// a child that is forked while glibc recycles a stack frees the same memory again.
+std::unique_lock<std::mutex> lockAgainstFork();
 
 }  // namespace kiln::runtime

@@ -71,7 +71,7 @@ class Model::State {
       executor = std::make_unique<Executor>(environment_, main_, options);
     }
     std::vector<Tensor> outputs = executor->run(inputs, places, profile);
-    const auto lock = lockFreeLists();
+    const auto lock = lockAgainstFork();
     idle_.push_back({identity, std::move(executor)});
     return outputs;
   }
@@ -100,7 +100,7 @@ class Model::State {
 
   std::unique_ptr<Executor> takeIdleExecutor(std::optional<uint64_t> stream) {
     std::unique_ptr<Executor> freedAfterUnlocking;
-    const auto lock = lockFreeLists();
+    const auto lock = lockAgainstFork();
     const auto found = std::ranges::find(idle_.rbegin(), idle_.rend(), stream, &Idle::stream);
     if (found != idle_.rend()) {
       std::unique_ptr<Executor> executor = std::move(found->executor);

@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "runtime/float_environment.h"
+#include "runtime/lock.h"
 #include "support/error.h"
 
 namespace kiln::runtime {
@@ -94,6 +95,7 @@ void Team::gather(int threads, int cpus) {
 void Team::startWorker(int self) {
   const BlockedSignals blocked;
   try {
+    const auto lock = lockAgainstFork();
     std::thread(&Team::serve, this, self).detach();
   } catch (const std::system_error& error) {
     throw DeviceError("cannot start thread {} of {}: {}", self + 1, threads_, error.what());

@@ -27,7 +27,7 @@ Pool* pool = nullptr;
 }
 
 Team* leaseTeam(Parallelism wanted) {
-  const auto lock = lockFreeLists();
+  const auto lock = lockAgainstFork();
   if (pool == nullptr) pool = new Pool;
   if (pool->leasedThreads > 0 && pool->leasedThreads + wanted.threads > wanted.cpus) return nullptr;
   auto entry = std::ranges::find(pool->entries, false, &Pool::Entry::leased);
@@ -54,7 +54,7 @@ void PoolLease::tryAcquire() {
 
 void PoolLease::release() {
   if (team_ == nullptr) return;
-  const auto lock = lockFreeLists();
+  const auto lock = lockAgainstFork();
   std::ranges::find(pool->entries, team_, &Pool::Entry::team)->leased = false;
   pool->leasedThreads -= parallelism_.threads;
   team_ = nullptr;

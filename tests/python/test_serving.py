@@ -154,6 +154,23 @@ def test_compiles_in_a_child_forked_after_a_compile(artifact):
     run_python(PRELUDE + program, artifact.with_suffix(".onnx"))
 
 
+def test_compiling_leaves_signal_handlers_alone(artifact):
+    program = """
+    import signal
+    def caught():
+        return open("/proc/self/status").read().partition("SigCgt:")[2].split()[0]
+
+    seen = []
+    signal.signal(signal.SIGUSR1, lambda *_: seen.append("mine"))
+    threading.Thread().start()  # The C library takes a signal with its first thread.
+    before = caught()
+    kiln.compile(sys.argv[1])(x, rows)
+    signal.raise_signal(signal.SIGUSR1)
+    assert caught() == before and seen == ["mine"]
+    """
+    run_python(PRELUDE + program, artifact.with_suffix(".onnx"))
+
+
 @pytest.mark.long
 def test_compiles_in_children_forked_during_a_compile(artifact):
     program = """

@@ -83,18 +83,18 @@ bool isBoolean(std::string_view value) { return value == "true" || value == "fal
 
 void registerBackend(const kiln_backend& backend) {
   check(backend);
-  const auto lock = lockFreeLists();
+  const auto lock = lockAgainstFork();
   if (registry().try_emplace(backend.name, &backend).first->second != &backend)
     throw InputError("there is already a back end named {}", quote(backend.name));
 }
 
 const kiln_backend* findNativeBackend(const std::string& name) {
   {
-    const auto lock = lockFreeLists();
+    const auto lock = lockAgainstFork();
     if (const auto found = registry().find(name); found != registry().end()) return found->second;
   }
   const kiln_backend* backend = findInLibrary(name);
-  const auto lock = lockFreeLists();
+  const auto lock = lockAgainstFork();
   return backend != nullptr ? registry().try_emplace(name, backend).first->second : nullptr;
 }
 
