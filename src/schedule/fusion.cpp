@@ -24,6 +24,8 @@ using Role = NodeFacts::Role;
 constexpr size_t kMaxGroupNodes = 96;
 constexpr size_t kMaxIndexAtoms = 48;
 constexpr int kMaxAnchorOrders = 24;
+/// An OpenCL device may allow a kernel only 1024 bytes of arguments, and each tensor takes 16.
+constexpr size_t kMaxGroupOperands = 48;
 
 /// How a group's axes follow from an anchor's, when the group reads each of its elements exactly once.
 struct Inversion {
@@ -36,6 +38,7 @@ struct Draft {
   ir::Compute compute;
   std::vector<size_t> members;
   std::map<std::pair<ir::Value, sym::Exprs>, ir::Scalar> substituted;
+  std::unordered_set<ir::Value> operands;
   std::optional<size_t> anchor;
   Inversion inversion;
   /// Whether some reduction is done for every element.
@@ -170,6 +173,7 @@ class Fuser {
 
   static bool hasRoom(const Access& access) {
     return access.group->members.size() < kMaxGroupNodes &&
+           access.group->operands.size() < kMaxGroupOperands &&
            std::ranges::all_of(
                access.indices, [](const sym::Expr& index) { return countAtoms(index) < kMaxIndexAtoms; });
   }
@@ -264,6 +268,7 @@ class Fuser {
     if (access.context.perRow) body = reduceOverRow(body, group.rowAxes);
     group.substituted[{block_.nodes[position].outputs[0], access.indices}] = body;
     group.members.push_back(position);
+    group.operands.erase(block_.nodes[position].outputs[0]);
     recordAccesses(group, body, access.context);
   }
 
@@ -287,6 +292,7 @@ class Fuser {
   }
 
   void record(const ir::Value& value, const Access& access) {
+    access.group->operands.insert(value);
     if (value->constant) return;
     std::vector<Access>& accesses = accesses_[value];
     // A group's accesses to one value come close together, so a value with very many users stays cheap.
