@@ -68,7 +68,7 @@ struct Fingerprint {
   void operator()(const std::string& text) { words.insert(words.end(), text.begin(), text.end()); }
   void operator()(const Integers& values) { words.insert(words.end(), values.begin(), values.end()); }
   void operator()(const sym::Exprs& values) {
-    for (const sym::Expr& value : values) words.push_back(value.offset());
+    for (const sym::Expr& value : values) words.push_back(static_cast<int64_t>(sym::hashOf(value)));
   }
 };
 

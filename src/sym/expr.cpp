@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 
 #include "support/error.h"
 #include "sym/atoms.h"
@@ -30,9 +31,15 @@ std::strong_ordering compareFactors(const Term& a, const Term& b) {
   return std::strong_ordering::equal;
 }
 
+uint64_t mixHashes(uint64_t hash, uint64_t word) {
+  constexpr uint64_t kOddMultiplier = 0x9E3779B97F4A7C15;
+  return std::rotl(hash * kOddMultiplier + word, 29) * kOddMultiplier;
+}
+
 Expr makeSymbol(Atom atom) {
   static std::atomic<uint64_t> nextId{1};
   atom.id = nextId++;
+  atom.hash = atom.id;
   return Expr(std::make_shared<const Atom>(std::move(atom)));
 }
 
@@ -100,12 +107,13 @@ std::strong_ordering operator<=>(const Expr& a, const Expr& b) {
 Expr makeAtom(Atom::Kind kind, const Expr& left, const Expr& right) {
   const Range range = rangeOf(kind, left, right);
   if (range.lowest == range.highest) return range.lowest;
-  return Expr(
-      std::make_shared<const Atom>(Atom{.kind = kind,
-                                        .left = left,
-                                        .right = right,
-                                        .range = range,
-                                        .involvesIndex = involvesIndex(left) || involvesIndex(right)}));
+  const uint64_t hash = mixHashes(mixHashes(static_cast<uint64_t>(kind), hashOf(left)), hashOf(right));
+  return Expr(std::make_shared<const Atom>(Atom{.kind = kind,
+                                                .left = left,
+                                                .right = right,
+                                                .range = range,
+                                                .involvesIndex = involvesIndex(left) || involvesIndex(right),
+                                                .hash = hash}));
 }
 
 Expr size(std::string name) { return symbol(std::move(name), {0, kMaxSize}); }
@@ -227,6 +235,15 @@ size_t countAtoms(const Expr& expr) {
     }
   }
   return count;
+}
+
+uint64_t hashOf(const Expr& expr) {
+  auto hash = static_cast<uint64_t>(expr.offset());
+  for (const Term& term : expr.terms()) {
+    hash = mixHashes(hash, term.coefficient);
+    for (const AtomRef& atom : term.factors) hash = mixHashes(hash, atom->hash);
+  }
+  return hash;
 }
 
 bool dependsOn(const Expr& expr, const Expr& symbol) {

@@ -70,6 +70,7 @@ struct Atom {
   Expr right;
   Range range;
   bool involvesIndex = false;
+  uint64_t hash = 0;
 
   bool isSymbol() const { return kind <= Kind::Index; }
 };
@@ -111,6 +112,9 @@ bool dependsOn(const Expr& expr, const Expr& symbol);
 bool involvesIndex(const Expr& expr);
 /// How long the expression is when written out.
 size_t countAtoms(const Expr& expr);
+/// Equal for equal expressions, and seldom for others. It differs between runs, so nothing may go by its
+/// order.
+uint64_t hashOf(const Expr& expr);
 
 /// The c for which expr = c * symbol + (something without the symbol), if there is one.
 std::optional<Expr> strideOf(const Expr& expr, const Expr& symbol);

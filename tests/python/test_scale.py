@@ -94,7 +94,7 @@ def test_the_sizes_of_a_chain_of_slices_stay_short():
 @long
 @pytest.mark.parametrize("case", scaling.CASES)
 def test_ten_times_the_model_costs_about_ten_times_as_much(case):
-    size = {"weights": 30, "slices": 100}.get(case, 1000)
+    size = 30 if case == "weights" else 1000
     small, large = scaling.measure(case, size), scaling.measure(case, 10 * size)
     # Larger graphs miss the caches more often. A quadratic step gives a hundred.
     assert large.cpu_seconds < 20 * small.cpu_seconds

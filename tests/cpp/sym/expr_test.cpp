@@ -17,6 +17,16 @@ TEST(Expr, EqualPolynomialsCompareEqual) {
   EXPECT_EQ(toString(2 * n * m - floorDiv(n + 1, 2) - 7), "2*n*m - ((n + 1) / 2) - 7");
 }
 
+TEST(Expr, HashesTellApartWhatDiffersOnlyInsideAnAtom) {
+  const Expr n = size("n");
+  std::set<uint64_t> hashes;
+  for (int64_t i = 1; i <= 1000; ++i) {
+    EXPECT_EQ(hashOf(max(n - i, 0) * 2), hashOf(max(-i + n, 0) + max(n - i, 0)));
+    hashes.insert({hashOf(max(n - i, 0)), hashOf(min(n, i)), hashOf(floorDiv(n, i + 1))});
+  }
+  EXPECT_EQ(hashes.size(), 3000);
+}
+
 TEST(Expr, DivisionRoundsDown) {
   EXPECT_EQ(floorDiv(-7, 2), -4);
   EXPECT_EQ(floorDiv(7, -2), -4);
