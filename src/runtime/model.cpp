@@ -49,7 +49,7 @@ class Model::State {
         parallelism(chooseParallelism(options.threads)),
         main_(source.program().main),
         // Room for one run's blocks, and for those of the last run's outputs that the caller lets go.
-        cachedBlocks_(2 * main_.allocationCount() + signature.inputs.size()),
+        cachedBlocks_(2 * main_.allocationCount(source.program()) + signature.inputs.size()),
         device_(openDevice(artifact, options.device, parallelism, cachedBlocks_)),
         prepared_(device_->allocate(preparedBytes()), preparedBytes()),
         environment_{&artifact.program(), device_.get(), &prepared_, &regions_, options.watchSteps} {
@@ -94,8 +94,8 @@ class Model::State {
   void prepare() {
     if (artifact.program().prepare.empty() && (!poison_ || prepared_.size == 0)) return;
     const Routine routine(artifact.program().prepare);
-    Executor(environment_, routine, {true, routine.allocationCount(), scratchBytes(routine), poison_})
-        .prepare();
+    const size_t blocks = routine.allocationCount(artifact.program());
+    Executor(environment_, routine, {true, blocks, scratchBytes(routine), poison_}).prepare();
   }
 
   std::unique_ptr<Executor> takeIdleExecutor(std::optional<uint64_t> stream) {

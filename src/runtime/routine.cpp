@@ -8,7 +8,8 @@
 namespace kiln::runtime {
 namespace {
 
-constexpr size_t kScratchBlocksPerRegion = 4;
+/// A node of a region may take one for its result, and one as a workspace.
+constexpr size_t kScratchBlocksPerNode = 2;
 
 /// Copies `items` to the end of `pool`, which must have the room reserved.
 template <typename Item>
@@ -46,12 +47,14 @@ Routine::Routine(const std::vector<std::unique_ptr<format::InstructionT>>& instr
   }
 }
 
-size_t Routine::allocationCount() const {
+size_t Routine::allocationCount(const format::ProgramT& program) const {
   size_t count = 0;
   for (const Step& step : steps_) {
     if (std::holds_alternative<format::AllocateT>(step)) ++count;
-    if (const auto* region = std::get_if<const format::RunRegionT*>(&step))
-      count += (*region)->outputs.size() + kScratchBlocksPerRegion;
+    if (const auto* run = std::get_if<const format::RunRegionT*>(&step)) {
+      count += (*run)->inputs.size() + (*run)->outputs.size() +
+               kScratchBlocksPerNode * program.regions[(*run)->region]->nodes.size();
+    }
   }
   return count;
 }

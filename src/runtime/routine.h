@@ -35,7 +35,7 @@ class Routine {
   Routine& operator=(const Routine&) = delete;
 
   const std::vector<Step>& steps() const { return steps_; }
-  size_t allocationCount() const;
+  size_t allocationCount(const format::ProgramT& program) const;
   /// The most scratch memory that a launch needs when the size registers hold `sizes`.
   int64_t scratchBytes(std::span<const int64_t> sizes) const;
 

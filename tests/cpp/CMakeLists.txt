@@ -36,7 +36,7 @@ target_compile_options(mock_cuda PRIVATE -O0)
 set_target_properties(mock_cuda PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mock_cuda)
 kiln_test(gpu kiln_runtime mock_cuda GTest::gmock)
-target_compile_options(gpu_test PRIVATE -idirafter /usr/local/cuda/include)
+target_compile_options(gpu_test PRIVATE "-idirafter${KILN_CUDA_INCLUDE}")
 
 set(graph_layers kiln_support_layer kiln_sym_layer kiln_ir_layer kiln_ops_layer kiln_eval_layer)
 kiln_test(sym kiln_support_layer kiln_sym_layer)

@@ -4,7 +4,6 @@ The driver's stand-in takes every compiled kernel for a copy, so these models ar
 """
 
 import ctypes
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -73,8 +72,8 @@ def run_cases():
 
 def with_mocks(*arguments, library, status=0):
     need_nvrtc()
-    if not Path("/usr/local/cuda/include/cudnn.h").exists():
-        pytest.skip("the headers of cuBLAS and cuDNN are not installed")
+    if b"cudnnCreate" not in (MOCKS / "libmock_libraries.so").read_bytes():
+        pytest.skip("this build has no headers of cuBLAS and cuDNN")
     variables = {"LD_LIBRARY_PATH": MOCKS, "KILN_CUBLAS_LIBRARY": library, "KILN_CUDNN_LIBRARY": library}
     return python(*arguments, status=status, MOCK_CUDA_COPIES="all", **variables)
 

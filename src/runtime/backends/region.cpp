@@ -59,19 +59,13 @@ Runner Region::load(const format::Artifact& artifact) {
       const Pointer start = device_.weights() + static_cast<int64_t>(constant->offset);
       stored.constants.emplace_back(onHost.dtype(), onHost.shape(), start.address(), nullptr);
     } else {
-      stored.constants.push_back(upload(onHost));
+      const std::span bytes(onHost.data(), onHost.byteCount());
+      const cuda::Owned copy = cuda::Context::of(device_.facts().index).upload(bytes);
+      uploaded_.push_back(copy);
+      stored.constants.emplace_back(onHost.dtype(), onHost.shape(), copy.get(), nullptr);
     }
   }
   return region_.provider.empty() ? loadNativeRunner(stored) : loadPythonRunner(stored);
-}
-
-Tensor Region::upload(const Tensor& constant) {
-  void* memory = uploaded_.emplace_back(device_.allocate(constant.byteCount())).get();
-  const cuda::Owned stream = cuda::Context::of(device_.facts().index).createStream();
-  cuda::driver().memcpyHtoDAsync(cuda::addressOf({memory}), constant.data(), constant.byteCount(),
-                                 stream.get());
-  cuda::driver().streamSynchronize(stream.get());
-  return {constant.dtype(), constant.shape(), memory, nullptr};
 }
 
 void Region::run(const format::RunRegionT& step, const Registers& registers, LaunchRecord* record) const {

@@ -38,7 +38,6 @@ class Region {
 
  private:
   Runner load(const format::Artifact& artifact);
-  Tensor upload(const Tensor& constant);
 
   const format::RegionT& region_;
   const Device& device_;

@@ -94,6 +94,15 @@ Owned Context::allocate(int64_t bytes) const {
           whenIdle(handle_, [address](void*) { driver().memFree.unchecked(address); })};
 }
 
+Owned Context::upload(std::span<const std::byte> bytes) const {
+  Owned memory = allocate(std::ssize(bytes));
+  if (bytes.empty()) return memory;
+  const Owned stream = createStream();
+  driver().memcpyHtoDAsync(addressOf({memory.get()}), bytes.data(), bytes.size(), stream.get());
+  driver().streamSynchronize(stream.get());
+  return memory;
+}
+
 Owned Context::allocateMapped(int64_t bytes) const {
   void* memory = nullptr;
   driver().memHostAlloc(&memory, bytes, kHostMemoryMapped);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 
 #include "runtime/block.h"
@@ -43,6 +44,8 @@ class Context {
 
   /// Needs no Scope. Freeing the memory waits for the device.
   Owned allocate(int64_t bytes) const;
+  /// New memory that holds these bytes.
+  Owned upload(std::span<const std::byte> bytes) const;
   /// Host memory that kernels reach at the same address. Freeing it waits too.
   Owned allocateMapped(int64_t bytes) const;
   /// From a cubin or PTX. Unloading it waits for the device.

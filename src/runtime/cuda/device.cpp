@@ -26,7 +26,7 @@ class CudaDevice final : public Device {
     const Context::Scope scope(context_);
     for (const auto& code : artifact.program().device_code) modules_.push_back(load(*code));
     for (const auto& kernel : artifact.program().kernels) kernels_.push_back(find(*kernel, artifact));
-    upload(artifact.weights());
+    weights_ = context_.upload(artifact.weights());
   }
 
   const DeviceFacts& facts() const override { return context_.facts(); }
@@ -71,14 +71,6 @@ class CudaDevice final : public Device {
     // Kernels share a multiprocessor only if they divide its memory alike.
     if (overlaps) driver().funcSetAttribute(function, kFunctionSharedMemoryPercent, 100);
     return {function, kernel.threads, kernel.shared_bytes, overlaps};
-  }
-
-  void upload(std::span<const std::byte> weights) {
-    weights_ = allocate(std::ssize(weights));
-    if (weights.empty()) return;
-    const Owned stream = context_.createStream();
-    driver().memcpyHtoDAsync(addressOf({weights_.get()}), weights.data(), weights.size(), stream.get());
-    driver().streamSynchronize(stream.get());
   }
 
   const Context& context_;
