@@ -7,6 +7,7 @@
 #include "runtime/cuda/copy_kernel.h"
 #include "runtime/gpu/gpu_queue.h"
 #include "runtime/switches.h"
+#include "support/error.h"
 
 namespace kiln::runtime::cuda {
 namespace {
