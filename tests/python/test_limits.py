@@ -88,6 +88,12 @@ def expansion_to(shape):
     return parse(text).SerializeToString()
 
 
+def with_list(operator, length, *operands, outputs=1, **attributes):
+    node = helper.make_node(operator, [*operands, "list"], [f"y{i}" for i in range(outputs)], **attributes)
+    ports = port("x", [1, 1, "n"]), port("i", [1, 1, "n"], "int64"), port("list", [length], "int64")
+    return make_model([node], ports, {}).SerializeToString()
+
+
 def chain(first, step, count):
     steps = "".join(f"%v{i + 1} = {step.replace('%v', f'%v{i}')}\n" for i in range(count))
     return f"module(%v0: {first}) {{ {steps} return %v{count} }}".encode()
@@ -100,6 +106,14 @@ MODELS = {
     "empty nodes": (lambda: model_around(field(1, b"") * 4_000_000), "the limit is 2000000"),
     "rank": (lambda: negation_of([1] * 33), "33 axes"),
     "computed rank": (lambda: expansion_to([1] * 33), "33 axes"),
+    "list for a shape": (lambda: with_list("ConstantOfShape", 65536), "the limit is 64"),
+    "list to expand to": (lambda: with_list("Expand", 65536, "x"), "the limit is 64"),
+    "list to unpool to": (
+        lambda: with_list("MaxUnpool", 1024, "x", "i", kernel_shape=[2]),
+        "the limit is 64",
+    ),
+    "list of parts": (lambda: with_list("Split", 65536, "x", outputs=2), "2 outputs, but a list of 65536"),
+    "varying parts": (lambda: with_list("Split", 1025, "x", outputs=1025, axis=2), "the limit is 1024"),
     "input size": (lambda: negation_of([2**24, 2**24, 2]), "too large to exist"),
     "computed size": (lambda: expansion_to([2**24, 2**24, 2]), "too large to exist"),
     "false size": (lambda: with_weights(TensorProto(name="w", data_type=1, dims=[2**40])), "but holds 0"),
@@ -125,6 +139,12 @@ def test_models_at_the_limits():
     for model in nested_ifs(48), doubling_functions(8), negation_of([1] * 32), negation_of([2**24, 2**24]):
         module = kiln.from_onnx(model)
         assert kiln.parse(str(module)) == module
+
+
+def test_a_split_by_constants_has_no_limit():
+    node = helper.make_node("Split", ["x", "sizes"], [f"y{i}" for i in range(2000)])
+    model = make_model([node], [port("x", [4000])], {"sizes": np.full(2000, 2)})
+    assert str(kiln.from_onnx(model)).count("slice(") == 2000
 
 
 def test_weights_beyond_4_gib_are_not_read_on_import(tmp_path):

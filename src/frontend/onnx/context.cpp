@@ -20,7 +20,7 @@ T single(const std::vector<T>& values, std::string_view name, std::string_view k
   return values.front();
 }
 
-int64_t listLength(const ir::Value& value) {
+int64_t listLength(const ir::Value& value, int64_t longest) {
   const auto count = value->type.elementCount().constant();
   if (!count) {
     throw ModelError(
@@ -28,8 +28,8 @@ int64_t listLength(const ir::Value& value) {
         "result cannot be known",
         value->type.toString());
   }
-  if (*count > kMaxListLength)
-    throw ModelError("takes a list of {} sizes or axes, which is too long", *count);
+  if (*count > longest)
+    throw ModelError("takes a list of {} sizes or axes, and the limit is {}", *count, longest);
   return *count;
 }
 
@@ -129,8 +129,8 @@ int64_t Context::axis(int64_t rank, std::optional<int64_t> fallback) const {
   return ops::normalizeAxis(integer("axis", fallback), rank);
 }
 
-sym::Exprs Context::sizes(const ir::Value& value, sym::Range range) const {
-  sym::Exprs elements(listLength(value));
+sym::Exprs Context::sizes(const ir::Value& value, sym::Range range, int64_t longest) const {
+  sym::Exprs elements(listLength(value, longest));
   const ir::Value integers = ops::cast(builder, value, DType::I64);
   sym::Exprs read;
   for (int64_t i = 0; i < std::ssize(elements); ++i) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <string_view>
 
+#include "frontend/onnx/model_reader.h"
 #include "frontend/onnx/scope.h"
 
 namespace kiln::frontend::onnx {
@@ -69,8 +70,10 @@ class Context {
   // Operands that are usually constant: shapes, axes, pads and the like.
 
   /// The elements of a tensor, as size expressions. Those that are not known yet are read at run time, and
-  /// must then lie in `range`. Known ones are checked against it too.
-  sym::Exprs sizes(const ir::Value& value, sym::Range range = kSizeRange) const;
+  /// must then lie in `range`. Known ones are checked against it too. Sums and products of many symbols are
+  /// slow, so by default a list has at most two elements for each axis.
+  sym::Exprs sizes(const ir::Value& value, sym::Range range = kSizeRange,
+                   int64_t longest = 2 * kMaxRank) const;
   /// The same for a tensor of one element.
   sym::Expr size(const ir::Value& value, sym::Range range = kSizeRange) const;
   /// The elements of an integer or bool tensor, if they are all constants.

@@ -105,8 +105,14 @@ ir::Value slice(Context& context) {
 
 sym::Exprs splitSizes(Context& context, const Expr& extent) {
   const ir::Value operand = context.listOperand("split", 1);
-  if (operand && operand->type.elementCount() != 0) return context.sizes(operand);
   const auto count = static_cast<int64_t>(context.outputCount());
+  if (operand && operand->type.elementCount() != 0) {
+    if (const int64_t listed = operand->type.elementCount().constant().value_or(count); listed != count)
+      throw ModelError("has {} outputs, but a list of {} sizes", count, listed);
+    // Each part starts at the sum of the sizes before it.
+    constexpr int64_t kMaxVaryingParts = 1024;
+    return context.sizes(operand, kSizeRange, context.constantIntegers(operand) ? count : kMaxVaryingParts);
+  }
   if (context.integer("num_outputs", count) != count) {
     throw ModelError("has {} outputs, but num_outputs is {}", count, context.integer("num_outputs"));
   }
