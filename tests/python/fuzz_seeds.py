@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import re
 import struct
 import sys
@@ -21,6 +22,7 @@ from texts import VERSION_1
 MOST_BYTES = 4096
 SLACK_BYTES = 256
 TRAILER_BYTES = 96
+SCHEMAS = onnx.defs.get_all_schemas_with_history()
 
 
 def with_constant_operands(case):
@@ -42,14 +44,35 @@ def with_named_sizes(original):
     return model
 
 
-def onnx_models():
-    """A few forms of each operator with each set of attributes."""
+def with_other_shapes(original):
+    """In each version of the operator, since mutation seldom changes an opset and a rank together."""
+    operator = original.graph.node[0].op_type
+    versions = sorted({schema.since_version for schema in SCHEMAS if schema.name == operator})
+    for version, slot in itertools.product(versions, range(len(original.graph.input))):
+        declared = original.graph.input[slot].type.tensor_type
+        sizes = [dimension.dim_value for dimension in declared.shape.dim]
+        for shape in [], sizes[1:], [*sizes, 2], [0] * len(sizes), [*sizes[:-1], 65536]:
+            model = onnx.ModelProto()
+            model.CopyFrom(original)
+            model.opset_import[0].version = version
+            model.graph.input[slot].type.CopyFrom(
+                onnx.helper.make_tensor_type_proto(declared.elem_type, shape)
+            )
+            yield model
+
+
+def varied_cases():
+    """One for each operator with each set of attributes."""
     kinds = {
         tuple((node.op_type, len(node.input), *(a.name for a in node.attribute)) for node in nodes): case
         for case in node_cases().values()
         if len(nodes := case.model.graph.node) <= 8
     }
-    for case in kinds.values():
+    return kinds.values()
+
+
+def onnx_models():
+    for case in varied_cases():
         constant = with_constant_operands(case)
         yield from (case.model, constant, with_named_sizes(constant))
     twice = (
@@ -66,7 +89,8 @@ def onnx_models():
 
 
 def onnx_seeds():
-    return (model.SerializeToString() for model in onnx_models())
+    odd = (with_other_shapes(case.model) for case in varied_cases() if len(case.model.graph.node) == 1)
+    return (model.SerializeToString() for model in itertools.chain(onnx_models(), *odd))
 
 
 def text_seeds():

@@ -188,3 +188,14 @@ def test_recurrent_activations_share_out_their_parameters():
     functions = {"activations": ["HardSigmoid", "Tanh", "ScaledTanh"]}
     parameters = {"activation_alpha": [0.3, 1.5], "activation_beta": [0.4, 0.8]}
     check_operator("LSTM", operands, outputs=3, hidden_size=3, **functions, **parameters)
+
+
+@pytest.mark.parametrize(("lengths", "state"), [("int64[2]", "float"), ("int64", "float[2]")])
+def test_a_batched_scan_needs_a_batch_axis_on_every_operand(lengths, state):
+    text = f"""({lengths} lengths, {state} first, float[2, 3] x) => (total) {{
+        total = Scan(lengths, first, x) <num_scan_inputs = 1, body = step (sum, item) => (next) {{
+            next = Add(sum, item)
+        }}>
+    }}"""
+    with pytest.raises(kiln.ModelError, match=r"steps along axis 0 of .*, which has none"):
+        kiln.from_onnx(parse(text, opset=8))

@@ -152,6 +152,8 @@ Trip addLoop(const Context& context, const sym::Expr& count, const Data& initial
 }
 
 ir::Value sliceAt(ir::Builder& builder, const ir::Value& x, int64_t axis, const sym::Expr& position) {
+  if (axis >= x->type.rank())
+    throw ModelError("steps along axis {} of {}, which has none", axis, x->type.toString());
   // A loop over an empty axis makes no trip, but its body still needs a value of the right type.
   if (x->type.shape[axis] == 0 && !position.isConstant()) {
     ir::Shape shape = x->type.shape;
