@@ -3,6 +3,7 @@
 #include "schedule/cpu/bytes.h"
 #include "schedule/cpu/depth.h"
 #include "schedule/cpu/packing.h"
+#include "schedule/cpu/piece_packer.h"
 #include "schedule/cpu/schedules.h"
 #include "schedule/cpu/tile.h"
 #include "schedule/derived.h"
@@ -62,18 +63,12 @@ class TiledContraction {
         shape_(blocking_.shape),
         panels_(sym::ceilDiv(columns_, shape_.width())),
         tiling_(rows_, shape_, blocking_.blockRows, minBlocks()) {
-    cutDepth(depth_, std::max<int64_t>(blocking_.pieceBytes / (shape_.width() * byteSize(dtype_)), 1));
     sym::Exprs order = depth_.taps;
     order.insert(order.end(), depth_.run.axes.begin(), depth_.run.axes.end());
     weights_ = packRight(w_, c_, order, shape_, group.origins.front());
-    if (weights_) {
-      prefetches_ = typical(countOf(c_.batch) * depth_.total() * columns_) * byteSize(dtype_) >
-                    w_.machine().level1Bytes;
-    } else {
-      // A transposing copy writes whole squares.
-      packed_ =
-          w_.reserveScratch(dtype_, (depth_.stepsPerPiece * depth_.stretch + shape_.lanes) * shape_.width());
-    }
+    depth_.tapsInnermost = !weights_ && hasTapsInnermost(w_.layouts(), c_, depth_);
+    cutDepth(depth_, std::max<int64_t>(blocking_.pieceBytes / (shape_.width() * byteSize(dtype_)), 1));
+    if (!weights_) packer_.emplace(w_, c_, depth_, shape_);
     if (!c_.left.guards.empty()) {
       zeros_ =
           addZeros(w_, left_.pointer.type.dtype, depth_.stretch * depth_.stride.offset() + termsPerStep());
@@ -165,22 +160,16 @@ class TiledContraction {
 
   Emitter inBatch() { return Emitter(w_).at(c_.batch, batch_); }
 
-  void forEachStep(const sym::Expr& piece, const loop::Builder::LoopBody& body) {
-    const sym::Expr first = piece * depth_.stepsPerPiece;
-    const bool whole = depth_.steps().isConstant() && sym::mod(depth_.steps(), depth_.stepsPerPiece) == 0;
-    const sym::Expr end = first + depth_.stepsPerPiece;
-    w_.repeat("step", first, whole ? end : sym::min(end, depth_.steps()), depth_.steps(), body);
-  }
-
   void writePanel(const sym::Expr& panel, TileShape shape) {
     panel_ = panel;
     const sym::Expr batchElements = depth_.total() * sym::ceilDiv(columns_, shape.lanes) * shape.lanes;
     const sym::Expr panelStart = batch_ * batchElements + panel * depth_.total() * shape_.width();
     w_.repeat("piece", depth_.pieces(), [&](const sym::Expr& piece) {
       piece_ = piece;
-      if (!weights_) packPiece(shape);
       const sym::Expr pieceStart = depth_.positionOf(piece * depth_.stepsPerPiece) * shape.width();
-      const Value weights = weights_ ? w_.offset(weights_, panelStart + pieceStart) : packed_;
+      const Value weights = packer_ ? packer_->pack(inBatch(), panel, piece, shape)
+                                    : w_.offset(weights_, panelStart + pieceStart);
+      next_ = packer_ ? packer_->sourceAfter(inBatch(), panel, piece) : weightsAfter(weights, shape);
       tiling_.forEachTile(w_, block_, [&](const RowTiling::Place& place) {
         writeTile(place, {place.height, shape.vectors, shape.lanes}, weights);
       });
@@ -191,77 +180,6 @@ class TiledContraction {
   sym::Expr positionInPiece(const sym::Expr& step) const {
     const sym::Expr first = piece_ * depth_.stepsPerPiece;
     return weights_ ? depth_.positionOf(step) - depth_.positionOf(first) : (step - first) * depth_.stretch;
-  }
-
-  /// Calls `body` for those vectors of the panel that have a column in them.
-  void forEachVector(const Emitter& point, TileShape shape,
-                     const std::function<void(int64_t, Emitter)>& body) {
-    w_.interleave(shape.vectors, [&](int64_t v) {
-      const sym::Expr start = panel_ * shape_.width() + v * shape.lanes;
-      w_.branch(v == 0 ? Value() : w_.allNonNegative({columns_ - start - 1}), [&] {
-        const Emitter vector =
-            point.along({c_.column}, start, shape.lanes, w_.firstLanes(shape.lanes, columns_ - start));
-        sym::Substitution grouped = c_.split;
-        for (auto& [axis, parts] : grouped) parts = vector.resolve(parts);
-        body(v, vector.at(grouped));
-      });
-    });
-  }
-
-  /// Whether the right factor is contiguous along the depth and not along the columns, as attention's keys
-  /// are.
-  bool rightIsTransposed() {
-    const ir::Scalar& load = c_.right.load;
-    const sym::Expr k = sym::index("k", depth_.run.extent);
-    const sym::Expr offset =
-        Emitter(w_).at(depth_.run.axes, k).resolve(w_.layouts()[load->tensor].offsetOf(load->indices));
-    return sym::strideOf(offset, k) == sym::Expr(termsPerStep()) &&
-           sym::strideOf(offset, c_.column) != sym::Expr(1);
-  }
-
-  /// Columns past the end repeat the last one.
-  void packTransposed(const sym::Expr& step, TileShape shape) {
-    const int lanes = shape.lanes;
-    const sym::Expr length = depth_.lengthOf(step);
-    w_.repeat("vector", shape.vectors, [&](const sym::Expr& v) {
-      w_.repeat("square", sym::ceilDiv(length, lanes), [&](const sym::Expr& square) {
-        const Emitter stretch = inBatch()
-                                    .at(depth_.taps, depth_.tapOf(step))
-                                    .along(depth_.run.axes, depth_.startOf(step) + square * lanes, lanes,
-                                           w_.firstLanes(lanes, length - square * lanes));
-        std::vector<Value> columns;
-        for (int i = 0; i < lanes; ++i) {
-          const sym::Expr column = sym::min(panel_ * shape_.width() + v * lanes + i, columns_ - 1);
-          columns.push_back(w_.broadcast(stretch.at(c_.column, column).emit(c_.right.whole), lanes));
-        }
-        const std::vector<Value> rows = transposeVectors(w_, std::move(columns));
-        for (int i = 0; i < lanes; ++i) {
-          w_.store(packed_, (positionInPiece(step) + square * lanes + i) * shape.width() + v * lanes,
-                   rows[i]);
-        }
-      });
-    });
-  }
-
-  void packPiece(TileShape shape) {
-    forEachStep(piece_, [&](const sym::Expr& step) {
-      if (rightIsTransposed()) {
-        packTransposed(step, shape);
-        return;
-      }
-      w_.repeat("depth", depth_.lengthOf(step), [&](const sym::Expr& k) {
-        const Emitter row =
-            inBatch().at(depth_.taps, depth_.tapOf(step)).at(depth_.run.axes, depth_.startOf(step) + k);
-        const Value to = w_.offset(packed_, (positionInPiece(step) + k) * shape.width());
-        if (!columns_.isConstant()) {
-          for (int64_t v = 1; v < shape.vectors; ++v)
-            w_.store(to, v * shape.lanes, w_.constant({dtype_, shape.lanes}, 0));
-        }
-        forEachVector(row, shape, [&](int64_t v, Emitter vector) {
-          w_.store(to, v * shape.lanes, w_.broadcast(vector.emit(c_.right.whole), shape.lanes));
-        });
-      });
-    });
   }
 
   /// An emitter for each row of the tile. Divisions to find a row's place are done here, once.
@@ -315,7 +233,7 @@ class TiledContraction {
     std::vector<Value> bases;
     for (const Emitter& row : rows) bases.push_back(w_.offset(left_.pointer, row.resolve(rowPart)));
 
-    forEachStep(piece_, [&](const sym::Expr& step) {
+    forEachStep(w_, depth_, piece_, [&](const sym::Expr& step) {
       std::vector<Value> pointers;
       for (size_t i = 0; i < rows.size(); ++i) {
         const Emitter tap =
@@ -326,19 +244,25 @@ class TiledContraction {
       }
       const sym::Expr position = positionInPiece(step);
       tile.accumulate(pointers, depth_.stride, w_.offset(weights, position * shape.width()),
-                      depth_.lengthOf(step), prefetchFor(place, shape, weights, position));
+                      depth_.lengthOf(step), prefetchFor(place, shape, position));
     });
   }
 
-  /// Each tile of the block fetches its share of the next piece, which lies right after this one.
-  Prefetch prefetchFor(const RowTiling::Place& place, TileShape shape, Value weights,
-                       const sym::Expr& position) {
-    if (!prefetches_) return {};
-    const int64_t length = depth_.stepsPerPiece * depth_.stretch;
-    const int64_t perStep =
-        divideUp(shape.width(),
-                 std::clamp<int64_t>(typical(sym::floorDiv(rows_, shape_.rows)), 1, tiling_.tilesPerBlock()));
-    return {w_.offset(weights, length * shape.width() + (place.tile * length + position) * perStep), perStep};
+  /// The next piece of packed weights lies right after this one.
+  Prefetch weightsAfter(Value weights, TileShape shape) {
+    const int64_t bytes = typical(countOf(c_.batch) * depth_.total() * columns_) * byteSize(dtype_);
+    if (bytes <= w_.machine().level1Bytes) return {};
+    return {w_.offset(weights, depth_.stepsPerPiece * depth_.stretch * shape.width())};
+  }
+
+  /// Each tile of the block fetches its share of the next piece.
+  Prefetch prefetchFor(const RowTiling::Place& place, TileShape shape, const sym::Expr& position) const {
+    if (!next_.pointer) return {};
+    Prefetch share = next_;
+    share.perStep = divideUp(shape.width(), std::clamp<int64_t>(typical(sym::floorDiv(rows_, shape_.rows)), 1,
+                                                                tiling_.tilesPerBlock()));
+    share.first = (place.tile * depth_.stepsPerPiece * depth_.stretch + position) * share.perStep;
+    return share;
   }
 
   bool storesVectors() {
@@ -350,7 +274,8 @@ class TiledContraction {
   }
 
   void finishRow(const sym::Expr& row, TileShape shape, const std::function<Value(int64_t)>& sumOf) {
-    forEachVector(inBatch().at(c_.rows, row), shape, [&](int64_t v, Emitter vector) {
+    const Emitter point = inBatch().at(c_.rows, row);
+    forEachColumnVector(w_, c_, point, panel_ * shape_.width(), shape, [&](int64_t v, Emitter vector) {
       vector.assume(reduction_, sumOf(v));
       vector.store(group_.result, group_.position, vector.emit(group_.body));
     });
@@ -370,18 +295,18 @@ class TiledContraction {
   sym::Expr panels_;
   RowTiling tiling_;
 
-  /// Constant weights, or else the scratch memory that the right factor is packed into.
+  /// Constant weights, or else what packs the right factor.
   Value weights_;
-  Value packed_;
+  std::optional<PiecePacker> packer_;
   Value zeros_;
   Value partial_;
-  bool prefetches_ = false;
 
   /// The loops being written.
   sym::Expr batch_;
   sym::Expr block_;
   sym::Expr panel_;
   sym::Expr piece_;
+  Prefetch next_;
 };
 
 }  // namespace

@@ -29,6 +29,9 @@ Depth orderDepth(const Contraction& contraction, const sym::Expr& offset) {
 }
 
 void cutDepth(Depth& depth, int64_t pieceLength) {
+  const int64_t taps = typical(countOf(depth.taps));
+  // Each stretch has to find its rows, so a longer piece is better than a short stretch.
+  if (depth.tapsInnermost) pieceLength = std::max<int64_t>(2 * pieceLength / taps, 1);
   depth.stretch = pieceLength;
   if (const auto length = depth.run.extent.constant()) {
     const int64_t fewest = divideUp(*length, pieceLength);
@@ -38,7 +41,16 @@ void cutDepth(Depth& depth, int64_t pieceLength) {
   }
   depth.stretches = sym::ceilDiv(depth.run.extent, depth.stretch);
   const int64_t steps = typical(depth.steps());
-  depth.stepsPerPiece = divideUp(steps, divideUp(steps, std::max<int64_t>(pieceLength / depth.stretch, 1)));
+  const int64_t pieces = divideUp(steps, std::max<int64_t>(pieceLength / depth.stretch, 1));
+  depth.stepsPerPiece = depth.tapsInnermost ? taps : divideUp(steps, pieces);
+}
+
+void forEachStep(loop::Builder& builder, const Depth& depth, const sym::Expr& piece,
+                 const loop::Builder::LoopBody& body) {
+  const sym::Expr first = piece * depth.stepsPerPiece;
+  const bool whole = depth.steps().isConstant() && sym::mod(depth.steps(), depth.stepsPerPiece) == 0;
+  const sym::Expr end = first + depth.stepsPerPiece;
+  builder.repeat("step", first, whole ? end : sym::min(end, depth.steps()), depth.steps(), body);
 }
 
 }  // namespace kiln::schedule::cpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "loop/builder.h"
 #include "schedule/anchor.h"
 #include "schedule/probes.h"
 
@@ -14,12 +15,18 @@ struct Depth {
   int64_t stretch = 1;
   sym::Expr stretches = 1;
   int64_t stepsPerPiece = 1;
+  /// Steps go through the taps of a stretch, and not through the stretches of a tap. A piece is one stretch.
+  bool tapsInnermost = false;
 
   sym::Expr steps() const { return countOf(taps) * stretches; }
   sym::Expr pieces() const { return sym::max(sym::ceilDiv(steps(), stepsPerPiece), 1); }
   sym::Expr total() const { return countOf(taps) * run.extent; }
-  sym::Expr tapOf(const sym::Expr& step) const { return sym::floorDiv(step, stretches); }
-  sym::Expr startOf(const sym::Expr& step) const { return sym::mod(step, stretches) * stretch; }
+  sym::Expr tapOf(const sym::Expr& step) const {
+    return tapsInnermost ? sym::mod(step, countOf(taps)) : sym::floorDiv(step, stretches);
+  }
+  sym::Expr startOf(const sym::Expr& step) const {
+    return (tapsInnermost ? sym::floorDiv(step, countOf(taps)) : sym::mod(step, stretches)) * stretch;
+  }
   sym::Expr positionOf(const sym::Expr& step) const {
     return sym::recombine(tapOf(step) * run.extent + startOf(step));
   }
@@ -33,5 +40,8 @@ Depth orderDepth(const Contraction& contraction, const sym::Expr& offset);
 
 /// Makes pieces of at most `pieceLength` terms, as equal as can be.
 void cutDepth(Depth& depth, int64_t pieceLength);
+
+void forEachStep(loop::Builder& builder, const Depth& depth, const sym::Expr& piece,
+                 const loop::Builder::LoopBody& body);
 
 }  // namespace kiln::schedule::cpu

@@ -77,12 +77,13 @@ Tile::Tile(KernelWriter& writer, DType dtype, TileShape shape) : w_(writer), dty
 }
 
 void Tile::accumulate(std::span<const Value> rows, const sym::Expr& stride, Value panel,
-                      const sym::Expr& steps, Prefetch prefetch) {
+                      const sym::Expr& steps, const Prefetch& prefetch) {
   const int64_t factor = unrolling(steps, std::ssize(sums_));
-  const int64_t line = kCacheLineBytes / byteSize(panel.type.dtype);
+  const int64_t line = kCacheLineBytes / byteSize((prefetch.pointer ? prefetch.pointer : panel).type.dtype);
   w_.repeat("depth", sym::floorDiv(steps, factor), [&](const sym::Expr& trip) {
     for (int64_t ahead = 0; ahead < prefetch.perStep * factor; ahead += line) {
-      w_.prefetch(prefetch.pointer, trip * factor * prefetch.perStep + ahead, /*cacheLevel=*/2);
+      w_.prefetch(prefetch.pointer, prefetch.offsetOf(trip * factor * prefetch.perStep + ahead),
+                  /*cacheLevel=*/2);
     }
     for (int64_t part = 0; part < factor; ++part) {
       const sym::Expr step = trip * factor + part;

@@ -24,10 +24,19 @@ struct TileShape {
 std::vector<TileShape> rankTiles(const Machine& machine, DType dtype, const sym::Expr& rows,
                                  const sym::Expr& columns, bool evenRows, bool splitsFactors = false);
 
-/// Weights to fetch while a tile is summed: `perStep` elements for each step, from `pointer` on.
+/// Weights to fetch while a tile is summed: `perStep` elements for each step, from element `first` on.
 struct Prefetch {
   loop::Value pointer;
   int64_t perStep = 0;
+  sym::Expr first;
+  /// If the elements are not all side by side: how many are, and the distance to the next such row.
+  int64_t rowLength = 0;
+  sym::Expr rowPitch;
+
+  sym::Expr offsetOf(const sym::Expr& element) const {
+    if (rowLength == 0 || rowPitch == rowLength) return first + element;
+    return sym::floorDiv(first + element, rowLength) * rowPitch + sym::mod(first + element, rowLength);
+  }
 };
 
 class Tile {
@@ -38,7 +47,7 @@ class Tile {
   /// For each of `steps` steps, adds rows[r][step * stride] * panel[step][column] to every sum.
   /// Rows of bytes give a word of them at each step. See bytes.h.
   void accumulate(std::span<const loop::Value> rows, const sym::Expr& stride, loop::Value panel,
-                  const sym::Expr& steps, Prefetch prefetch);
+                  const sym::Expr& steps, const Prefetch& prefetch);
 
   loop::Value sum(int64_t row, int64_t vector);
   /// From and to row-major memory as wide as the tile.
