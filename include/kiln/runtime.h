@@ -28,7 +28,9 @@ typedef enum kiln_status {
   /* The machine cannot provide what is needed, such as memory or threads. */
   KILN_DEVICE_ERROR = 4,
   /* A bug in TensorKiln. */
-  KILN_INTERNAL_ERROR = 5
+  KILN_INTERNAL_ERROR = 5,
+  /* The run was stopped by its kiln_cancellation. */
+  KILN_CANCELLED = 6
 } kiln_status;
 
 /* A loaded model. Any number of threads may use it at once. */
@@ -52,6 +54,7 @@ const char* kiln_version(void);
 const char* kiln_last_error(void);
 
 /* Loads an artifact, which is native code and must be trusted as any library is.
+ * All of it is read and checked, so the model does not depend on the file afterwards.
  * `threads` is how many threads one run uses; 0 means one for each available CPU.
  * On failure `*model` is NULL. */
 kiln_status kiln_model_load(const char* path, int threads, kiln_model** model);
@@ -59,6 +62,17 @@ kiln_status kiln_model_load(const char* path, int threads, kiln_model** model);
 /* The same, for an artifact compiled for CUDA or OpenCL: `device` counts the devices of that kind from 0.
  * kiln_model_load takes device 0. */
 kiln_status kiln_model_load_on_device(const char* path, int threads, int device, kiln_model** model);
+
+typedef enum kiln_load_flag {
+  /* The weights are checked but stay in the file, so that processes share their memory. While the model
+   * lives, writing into that file changes its answers or kills the process. Deleting it or renaming over it
+   * is safe. */
+  KILN_LOAD_SHARE_WEIGHTS = 1
+} kiln_load_flag;
+
+/* The same, with any of the kiln_load_flags joined by `|`. */
+kiln_status kiln_model_load_with_flags(const char* path, int threads, int device, unsigned flags,
+                                       kiln_model** model);
 
 /* kDLCPU, kDLCUDA or kDLOpenCL, and the number of the device. */
 DLDevice kiln_model_device(const kiln_model* model);
@@ -86,6 +100,30 @@ kiln_status kiln_model_run(const kiln_model* model, const DLTensor* inputs, size
  * runs on that stream reuse its memory, so work on other streams must be done with it by then. */
 kiln_status kiln_model_run_on_stream(const kiln_model* model, const DLTensor* inputs, size_t inputCount,
                                      DLManagedTensor** outputs, size_t outputCount, void* stream);
+
+/* A request to stop. It may serve any number of runs, of any models, at once. */
+typedef struct kiln_cancellation kiln_cancellation;
+
+/* On failure `*cancellation` is NULL. */
+kiln_status kiln_cancellation_create(kiln_cancellation** cancellation);
+
+/* No run may be using it. NULL is allowed. */
+void kiln_cancellation_free(kiln_cancellation* cancellation);
+
+/* Makes the runs that have it, and those that get it before it is reset, return KILN_CANCELLED. Both calls
+ * are safe on any thread and in a signal handler, and do not wait. NULL is allowed. */
+void kiln_cancellation_request(kiln_cancellation* cancellation);
+void kiln_cancellation_reset(kiln_cancellation* cancellation);
+
+/* The two ways to run, with a cancellation or NULL. The model stays usable after a cancelled run. Work that a
+ * GPU has already been given is not taken back. */
+kiln_status kiln_model_run_cancellable(const kiln_model* model, const DLTensor* inputs, size_t inputCount,
+                                       DLManagedTensor** outputs, size_t outputCount,
+                                       const kiln_cancellation* cancellation);
+kiln_status kiln_model_run_on_stream_cancellable(const kiln_model* model, const DLTensor* inputs,
+                                                 size_t inputCount, DLManagedTensor** outputs,
+                                                 size_t outputCount, void* stream,
+                                                 const kiln_cancellation* cancellation);
 
 #ifdef __cplusplus
 }

@@ -19,20 +19,49 @@ _MAX_CACHE_BYTES = 10 * 2**30
 
 @contextlib.contextmanager
 def replacing(path: str | Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete, with its permissions. A link is followed."""
+    """A file that takes the place of `path`, with its permissions, once all of it is on the disk.
+
+    A link is followed.
+    """
     destination = os.path.realpath(path)
     if os.path.lexists(destination) and not os.path.isfile(destination):
         raise OSError(errno.EINVAL, "it is not a regular file")
-    temporary = os.path.join(os.path.dirname(destination), f".kiln-{secrets.token_hex(8)}")
+    temporary = temporary_beside(destination)
     try:
         with open(temporary, "xb") as file:
             with contextlib.suppress(OSError):
                 shutil.copymode(destination, temporary)
             yield file
+            file.flush()
+            _flush(file.fileno())
         os.replace(temporary, destination)
+        _flush_folder(os.path.dirname(destination))
     finally:
         with contextlib.suppress(OSError, ValueError):
             os.unlink(temporary)
+
+
+def temporary_beside(path: str) -> str:
+    return os.path.join(os.path.dirname(path), f".kiln-{secrets.token_hex(8)}")
+
+
+def _flush(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # This file system has no such thing.
+            raise
+
+
+def _flush_folder(folder: str) -> None:
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except PermissionError:
+        return  # One may be allowed to write to a folder and not to open it.
+    try:
+        _flush(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def bytes_of(weight: Array) -> memoryview:

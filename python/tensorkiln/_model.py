@@ -12,6 +12,7 @@ from . import _cuda, _runtime
 from ._arguments import Path, device_number, encode_path, thread_count
 from ._arrays import convert_inputs, convert_outputs, numpy_dtype
 from ._errors import InputError
+from ._sources import NO_SOURCES, Sources
 
 
 class Port(NamedTuple):
@@ -27,12 +28,20 @@ class Model:
 
     __module__ = "tensorkiln"
 
-    def __init__(self, _artifact: _runtime.Artifact, _threads: int = 0, _device: int = 0, /) -> None:
+    def __init__(
+        self,
+        _artifact: _runtime.Artifact,
+        _threads: int = 0,
+        _device: int = 0,
+        _sources: Sources = NO_SOURCES,
+        /,
+    ) -> None:
         if not isinstance(_artifact, _runtime.Artifact):
             raise InputError("a Model comes from tensorkiln.compile or tensorkiln.load")
         self._artifact = _artifact
         self._threads = _threads
         self._device = _device
+        self._sources = _sources
         self._is_for_cuda = _artifact.is_for_cuda()
         self._input_dtypes = {name: dtype for name, _, dtype in _artifact.inputs()}
         self._loaded: _runtime.Model | None = None
@@ -77,8 +86,13 @@ class Model:
         return outputs[0] if len(outputs) == 1 else outputs
 
     def save(self, path: Path) -> None:
-        """Writes the artifact. The file appears whole or not at all."""
-        self._artifact.save(encode_path(path))
+        """Writes the artifact. The file appears whole or not at all, and is on the disk afterwards.
+
+        It does not replace a file that the model was compiled from.
+        """
+        encoded = encode_path(path)
+        self._sources.refuse_to_replace(encoded)
+        self._artifact.save(encoded)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -118,13 +132,17 @@ def device_name(kind: str, device: int = 0) -> str:
     return find(device_number(device))
 
 
-def load(path: Path, *, threads: int | None = None, device: int = 0) -> Model:
+def load(path: Path, *, threads: int | None = None, device: int = 0, share_weights: bool = False) -> Model:
     """Loads an artifact, which is native code and must be trusted as any library is.
 
     Each run uses `threads` threads; by default, one for each CPU that the process may use.
     `device` chooses among the CUDA or OpenCL devices, for a model that was compiled for one.
+
+    The whole file is read and checked, and does not matter afterwards. With `share_weights` the weights are
+    checked but stay in it, so that processes share their memory. Then nothing may write into that file while
+    the model lives; deleting it or renaming another over it is safe.
     """
     count, number = thread_count(threads), device_number(device)
-    model = Model(_runtime.Artifact.open(encode_path(path)), count, number)
+    model = Model(_runtime.Artifact.open(encode_path(path), bool(share_weights), count), count, number)
     model._load()
     return model

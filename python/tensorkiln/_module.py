@@ -16,6 +16,7 @@ from ._arrays import Array, convert_inputs, convert_outputs
 from ._errors import InputError, ModelError
 from ._model import Model
 from ._plan import PassReport, make_plan
+from ._sources import NO_SOURCES, Sources
 
 if TYPE_CHECKING:
     import onnx
@@ -37,17 +38,13 @@ class Module:
 
     __module__ = "tensorkiln"
 
-    def __init__(self, _graph: _compiler.Module, /) -> None:
+    def __init__(self, _graph: _compiler.Module, _sources: Sources = NO_SOURCES, /) -> None:
         from . import _compiler
 
         if not isinstance(_graph, _compiler.Module):
             raise InputError("a Module comes from tensorkiln.from_onnx, from_torch, parse or Builder.finish")
-        self._unchecked = _graph
-
-    @property
-    def _graph(self) -> _compiler.Module:
-        self._unchecked.check_files()
-        return self._unchecked
+        self._graph = _graph
+        self._sources = _sources
 
     def __str__(self) -> str:
         return self._graph.full_text()
@@ -94,8 +91,13 @@ class Module:
         return self
 
     def save(self, path: Path) -> None:
-        """Writes the text form atomically. `parse`, `compile` and the `kiln` command read it."""
-        self._graph.save(encode_path(path))
+        """Writes the text form atomically. `parse`, `compile` and the `kiln` command read it.
+
+        Of the files that the module was read from, it replaces only one that is in the text form too.
+        """
+        encoded = encode_path(path)
+        self._sources.refuse_to_replace(encoded, unless="text")
+        self._graph.save(encoded)
 
 
 def parse(text: str | bytes | os.PathLike[str]) -> Module:
@@ -106,7 +108,8 @@ def parse(text: str | bytes | os.PathLike[str]) -> Module:
     from . import _compiler
 
     if isinstance(text, os.PathLike):
-        return Module(_compiler.parse_file(encode_path(text)))
+        path = encode_path(text)
+        return Module(_compiler.parse_file(path), Sources([(path, "text")]))
     if not isinstance(text, str | bytes | bytearray | memoryview):
         raise InputError(f"parse takes a string, bytes or a pathlib.Path, not {type(text).__name__}")
     encoded = text.encode(errors="surrogatepass") if isinstance(text, str) else bytes(text)
@@ -119,7 +122,7 @@ def from_onnx(model: Source, *, shapes: Shapes | None = None, keep_unknown: bool
     `shapes` replaces the shapes of inputs. Each dimension is a size, or a name for one that varies between
     runs. Constants that are rewritten to follow a changed batch size are reported to the logger "tensorkiln".
 
-    The weights of a large file stay in it, so the module cannot be used once that has been written over.
+    The weights are copied, so the module does not depend on the files afterwards.
 
     With `keep_unknown`, a node whose operator is not supported stays as `opaque`, for the back end
     "onnxruntime" to run.
@@ -134,10 +137,12 @@ def from_onnx(model: Source, *, shapes: Shapes | None = None, keep_unknown: bool
         from ._onnx.unknown import UnknownNodes
 
         keep = UnknownNodes(os.fsdecode(source) if is_path else source, shapes_changed=bool(checked))
-    graph, notes = (_compiler.import_file if is_path else _compiler.import_bytes)(source, checked, keep)
+    graph, notes, files = (_compiler.import_file if is_path else _compiler.import_bytes)(
+        source, checked, keep
+    )
     for note in notes:
         warn(note)
-    return Module(graph)
+    return Module(graph, Sources(files))
 
 
 def to_onnx(module: Module, path: Path | None = None, *, external_data: bool = False) -> onnx.ModelProto:
@@ -145,13 +150,18 @@ def to_onnx(module: Module, path: Path | None = None, *, external_data: bool = F
 
     Weights go to a second file, with ".data" after its name, if `external_data` is set or they come to 2 GB.
     The result then only points to them. One `ModelError` lists whatever cannot be exported.
+    It may replace the ONNX model that the module was read from, but no other of its files.
     """
     from ._onnx.model import export
 
     graph = _graph_of("to_onnx", module)
     if path is not None:
-        name = os.fsdecode(encode_path(path))
-        return export(graph).save(name, external_data)
+        encoded, exported = encode_path(path), export(graph)
+        module._sources.refuse_to_replace(encoded, unless="onnx")
+        if exported.needs_data_file(external_data):
+            is_in_place = module._sources.kind_at(encoded) == "onnx"
+            module._sources.refuse_to_replace(encoded + b".data", unless="data" if is_in_place else None)
+        return exported.save(os.fsdecode(encoded), external_data)
     if external_data:
         raise InputError("external_data needs a path")
     return export(graph).inline()
@@ -199,9 +209,9 @@ def compile(
     number = device_number(device)
     target = _for_device(check_target(target), number)
     plan = make_plan(passes, disabled_passes, instrument)
-    graph = as_module(model, shapes)._graph
+    module = as_module(model, shapes)
     records_path = None if records is None else encode_path(records)
-    return Model(graph.compile(target, level, plan, records_path, warn), 0, number)
+    return Model(module._graph.compile(target, level, plan, records_path, warn), 0, number, module._sources)
 
 
 def interpret(module: Module, inputs: Mapping[str, object]) -> list[Array]:
@@ -225,13 +235,13 @@ def partition(module: Module, name: str, /, **options: bool | int | float | str)
         if not isinstance(value, str | numbers.Real):
             raise InputError(f'the option "{option}" must be a bool, a number or a string, not {value!r}')
         texts[option] = str(value).lower() if isinstance(value, bool) else str(value)
-    return Module(_compiler.partition(_graph_of("partition", module), name, texts))
+    return Module(_compiler.partition(_graph_of("partition", module), name, texts), module._sources)
 
 
 def run_pass(name: str, module: Module, /, **options: object) -> Module:
     from . import _compiler
 
-    return Module(_compiler.run_pass(_graph_of(name, module), name, options))
+    return Module(_compiler.run_pass(_graph_of(name, module), name, options), module._sources)
 
 
 def annotate_by_function(module: Module, backend: str, claims: Callable[[Node], object]) -> Module:
@@ -241,7 +251,8 @@ def annotate_by_function(module: Module, backend: str, claims: Callable[[Node], 
     if not isinstance(backend, str):
         raise InputError(f"backend of annotate_target must be a string, not {backend!r}")
     graph = _graph_of("annotate_target", module)
-    return Module(_compiler.annotate_target(graph, backend, lambda raw: bool(claims(Listing().add(raw)))))
+    annotated = _compiler.annotate_target(graph, backend, lambda raw: bool(claims(Listing().add(raw))))
+    return Module(annotated, module._sources)
 
 
 def _graph_of(pass_name: str, module: Module) -> _compiler.Module:
@@ -254,7 +265,8 @@ def _graph_of(pass_name: str, module: Module) -> _compiler.Module:
 
 def as_module(model: Module | Source, shapes: Shapes | None) -> Module:
     if isinstance(model, str | os.PathLike) and _pytorch.is_pytorch_file(model):
-        return Module(_pytorch.import_file(model, _check_shapes({} if shapes is None else shapes)))
+        graph = _pytorch.import_file(model, _check_shapes({} if shapes is None else shapes))
+        return Module(graph, Sources([(encode_path(model), "pytorch")]))
     if not isinstance(model, Module):
         return from_onnx(model, shapes=shapes)
     if shapes is not None:

@@ -4,7 +4,6 @@
 #include "bindings/builder.h"
 #include "bindings/convert.h"
 #include "bindings/ir_casters.h"
-#include "bindings/kept_files.h"
 #include "bindings/passes.h"
 #include "bindings/text.h"
 #include "cli/python_readers.h"
@@ -42,11 +41,18 @@ frontend::UnknownConverter keeperFor(const std::string& path, bool shapesChanged
   return converterFor(make(toPython(path), shapesChanged));
 }
 
-/// Calls an importer with the options for `shapes`, and returns (module, notes).
+const char* nameOf(frontend::SourceKind kind) {
+  if (kind == frontend::SourceKind::Text) return "text";
+  return kind == frontend::SourceKind::Onnx ? "onnx" : "data";
+}
+
+/// Calls an importer with the options for `shapes`, and returns (module, notes, [(path, kind)]).
 template <typename Importer>
 nb::tuple importWith(const nb::dict& shapes, nb::handle convertUnknown, const Importer& importer) {
   std::vector<std::string> notes;
-  frontend::ImportOptions options{.openFile = openToKeep};
+  std::vector<std::pair<std::string, frontend::SourceKind>> sources;
+  frontend::ImportOptions options;
+  options.noteSource = [&](const std::string& path, auto kind) { sources.emplace_back(path, kind); };
   options.report = [&](const std::string& note) { notes.push_back(note); };
   if (!convertUnknown.is_none()) options.convertUnknown = converterFor(convertUnknown);
   for (const auto& [name, dimensions] : shapes) {
@@ -66,7 +72,10 @@ nb::tuple importWith(const nb::dict& shapes, nb::handle convertUnknown, const Im
   });
   nb::list texts;
   for (const std::string& note : notes) texts.append(toPython(note));
-  return nb::make_tuple(std::move(module), texts);
+  nb::list files;
+  for (const auto& [path, kind] : sources)
+    files.append(nb::make_tuple(nb::bytes(path.data(), path.size()), nameOf(kind)));
+  return nb::make_tuple(std::move(module), texts, files);
 }
 
 nb::tuple importFile(const nb::bytes& encodedPath, const nb::dict& shapes, nb::handle convertUnknown) {
@@ -150,7 +159,6 @@ NB_MODULE(_compiler, module) {
   nb::module_::import_("tensorkiln._runtime");
   nb::class_<kiln::ir::Module> graph(module, "Module");
   graph.def("input_dtypes", inputDtypes)
-      .def("check_files", checkKeptFiles)
       .def("evaluate", evaluate)
       .def("compile", compile, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("tune", tuneModule, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),

@@ -4,11 +4,10 @@
 #include "bindings/convert.h"
 #include "bindings/device_tensors.h"
 #include "format/artifact.h"
-#include "format/file_errors.h"
 #include "kiln/runtime.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/loading.h"
 #include "runtime/model.h"
-#include "support/atomic_file.h"
 #include "support/error.h"
 
 namespace kiln::bindings {
@@ -53,17 +52,20 @@ nb::list describe(const std::vector<runtime::Port>& ports) {
   return list;
 }
 
-Artifact artifactFromBytes(const nb::bytes& bytes) {
-  return format::withArtifactErrors([&] {
-    AtomicFile file("");
-    file.append(std::string_view(bytes.c_str(), bytes.size()));
-    return Artifact(MappedFile::map(file.descriptor(), ""), "");
-  });
+Artifact artifactFromFile(const nb::bytes& encoded, bool shareWeights, int threads) {
+  const std::string path(encoded.c_str(), encoded.size());
+  return withoutGil([&] { return runtime::openArtifact(path, shareWeights, threads); });
+}
+
+Artifact artifactFromBytes(const nb::bytes& contents) {
+  const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
+  return withoutGil([&] { return Artifact::fromBytes(bytes); });
 }
 
 void bindArtifact(nb::module_& module) {
   nb::class_<Artifact>(module, "Artifact")
-      .def_static("open", [](const nb::bytes& path) { return Artifact::open({path.c_str(), path.size()}); })
+      .def_static("open", artifactFromFile, nb::arg(), nb::arg("share_weights") = false,
+                  nb::arg("threads") = 0)
       .def_static("from_bytes", artifactFromBytes)
       .def("to_bytes",
            [](const Artifact& self) { return nb::bytes(self.bytes().data(), self.bytes().size()); })

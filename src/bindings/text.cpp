@@ -5,7 +5,7 @@
 #include "frontend/text_import.h"
 #include "ir/printer.h"
 #include "support/atomic_file.h"
-#include "support/mapped_file.h"
+#include "support/file_bytes.h"
 
 namespace kiln::bindings {
 namespace {
@@ -41,7 +41,7 @@ ir::Module parseText(const nb::bytes& encoded) {
 ir::Module parseFile(const nb::bytes& encodedPath) {
   const std::string path(viewOf(encodedPath));
   return withoutGil([&] {
-    const auto file = MappedFile::open(path);
+    const auto file = FileBytes::read(path);
     return frontend::importText(file->text(), path);
   });
 }

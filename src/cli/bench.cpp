@@ -7,6 +7,7 @@
 #include "cli/model_files.h"
 #include "cli/report.h"
 #include "runtime/model.h"
+#include "support/protected_files.h"
 
 namespace kiln::cli {
 namespace {
@@ -52,12 +53,13 @@ Roofline rooflineOf(const runtime::Model& model) {
 }  // namespace
 
 void bench(const BenchArguments& arguments) {
-  refuseToReplace(arguments.artifact, arguments.trace, "--trace");
+  ProtectedFiles::add(arguments.artifact);
   const Stopwatch stopwatch;
   const runtime::Model model =
       runtime::Model::load(arguments.artifact, {arguments.threads, arguments.device});
   const double load = stopwatch.milliseconds();
   const std::vector<Tensor> inputs = gatherInputs(model.signature(), arguments);
+  refuseToReplaceSources(arguments.trace, "--trace");
   const double firstRun = timeOneRun(model, inputs);
   const std::vector<double> times = timeRuns(model, inputs, arguments.runs);
 

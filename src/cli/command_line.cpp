@@ -9,6 +9,7 @@
 #include "kiln/runtime.h"
 #include "runtime/team.h"
 #include "support/descriptor.h"
+#include "support/protected_files.h"
 
 namespace kiln::cli {
 namespace {
@@ -188,6 +189,7 @@ int runCommandLine(int argc, char** argv) {
   // Passing the limit on file size is then an ordinary error.
   std::signal(SIGXFSZ, SIG_IGN);
   try {
+    const ProtectedFiles sources;
     return parseAndExecute(argc, argv);
   } catch (const UsageError& error) {
     return report(kUsage, error.what());

@@ -10,6 +10,7 @@
 #include "cli/stop_signals.h"
 #include "format/artifact.h"
 #include "support/progress.h"
+#include "support/protected_files.h"
 #include "tune/tune.h"
 
 namespace kiln::cli {
@@ -18,7 +19,9 @@ namespace {
 std::string outputPathFor(const CompileArguments& arguments) {
   std::string path = arguments.output;
   if (path.empty()) path = std::filesystem::path(arguments.model).filename().replace_extension(".so");
-  refuseToReplace(arguments.model, path, "-o");
+  ProtectedFiles::add(arguments.model);
+  if (arguments.records) ProtectedFiles::add(*arguments.records);
+  refuseToReplaceSources(path, "-o");
   return path;
 }
 
@@ -39,6 +42,8 @@ format::Artifact build(const CompileArguments& arguments, const driver::Options&
   if (!arguments.timePasses && !arguments.printAfterEach) progress.emplace();
   beginStage("reading the model");
   const ir::Module module = loadModel(arguments);
+  // Its other files are known only now.
+  refuseToReplaceSources(options.outputPath, "-o");
   return arguments.records ? tune::compileWithRecords(module, options, *arguments.records, printNote)
                            : driver::compile(module, options);
 }

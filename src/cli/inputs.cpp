@@ -4,6 +4,7 @@
 
 #include "cli/npy.h"
 #include "cli/shapes.h"
+#include "support/protected_files.h"
 #include "tune/random_inputs.h"
 
 namespace kiln::cli {
@@ -28,6 +29,7 @@ std::optional<std::string> nameIn(const std::string& argument, const Signature& 
 NamedTensors readArgument(const std::string& argument, const Signature& signature) {
   const std::optional<std::string> name = nameIn(argument, signature);
   const std::string path = name ? argument.substr(name->size() + 1) : argument;
+  ProtectedFiles::add(path);
   NamedTensors tensors = readTensors(path);
   if (name) {
     if (tensors.size() == 1) return {{*name, tensors.begin()->second}};

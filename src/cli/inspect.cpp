@@ -10,6 +10,7 @@
 #include "format/artifact.h"
 #include "runtime/signature.h"
 #include "support/atomic_file.h"
+#include "support/protected_files.h"
 #include "support/tensor.h"
 
 namespace kiln::cli {
@@ -171,8 +172,8 @@ void printRegions(const format::ProgramT& program) {
 void writePage(const format::Artifact& artifact, const InspectArguments& arguments, std::string path) {
   const std::filesystem::path name = std::filesystem::path(arguments.artifact).filename();
   if (path.empty()) path = std::filesystem::path(name).replace_extension(".html");
-  for (const std::string& source : {arguments.artifact, arguments.profile})
-    refuseToReplace(source, path, "--html");
+  for (const std::string& source : {arguments.artifact, arguments.profile}) ProtectedFiles::add(source);
+  refuseToReplaceSources(path, "--html");
   writeFileAtomically(path, renderPage(name, artifact, describe(artifact), arguments.profile));
   fmt::print("wrote {}\n", printable(path));
 }
@@ -180,7 +181,8 @@ void writePage(const format::Artifact& artifact, const InspectArguments& argumen
 }  // namespace
 
 void inspect(const InspectArguments& arguments) {
-  const format::Artifact artifact = format::Artifact::open(arguments.artifact);
+  const format::Artifact artifact =
+      format::Artifact::open(arguments.artifact, format::Artifact::Weights::Unread);
   if (arguments.page) {
     writePage(artifact, arguments, *arguments.page);
     return;

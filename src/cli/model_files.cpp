@@ -1,24 +1,29 @@
 #include "cli/model_files.h"
 
-#include <filesystem>
-
 #include "cli/commands.h"
 #include "cli/python_readers.h"
 #include "frontend/text_import.h"
 #include "support/file_kind.h"
-#include "support/mapped_file.h"
+#include "support/input_file.h"
+#include "support/protected_files.h"
 
 namespace kiln::cli {
 
 void checkPyTorchFile(const std::string& path) {
-  const auto file = MappedFile::open(path);
-  const FileKind kind = kindOfFile(file->text());
+  const FileKind kind = kindOfFile(InputFile(path).sample());
   if (kind == FileKind::TorchScript || kind == FileKind::ExportedProgram || kind == FileKind::Zip) return;
   throw ModelError("{} is not a PyTorch model: {}", quote(path), describe(kind));
 }
 
 ir::Module importModel(const std::string& path, const frontend::ImportOptions& options) {
-  if (!hasExtension(path, ".pt2") && !hasExtension(path, ".pt")) return frontend::importFile(path, options);
+  if (!hasExtension(path, ".pt2") && !hasExtension(path, ".pt")) {
+    frontend::ImportOptions protecting = options;
+    protecting.noteSource = [](const std::string& source, frontend::SourceKind) {
+      ProtectedFiles::add(source);
+    };
+    return frontend::importFile(path, protecting);
+  }
+  ProtectedFiles::add(path);
   checkPyTorchFile(path);
   if (pythonReaders.readPyTorch == nullptr) {
     throw Error(
@@ -29,10 +34,9 @@ ir::Module importModel(const std::string& path, const frontend::ImportOptions& o
   return pythonReaders.readPyTorch(path, options);
 }
 
-void refuseToReplace(const std::string& source, const std::string& output, std::string_view option) {
-  std::error_code eitherIsMissing;
-  if (std::filesystem::equivalent(output, source, eitherIsMissing))
-    throw UsageError("the output {} would replace {}; choose another with {}", quote(output), quote(source),
+void refuseToReplaceSources(const std::string& output, std::string_view option) {
+  if (const auto source = ProtectedFiles::find(output))
+    throw UsageError("the output {} would replace {}; choose another with {}", quote(output), quote(*source),
                      option);
 }
 

@@ -4,13 +4,14 @@
 
 namespace kiln::cli {
 
-/// Reads an ONNX file, the text form, or one of PyTorch's files.
+/// Reads an ONNX file, the text form, or one of PyTorch's files, and protects all that it is made of.
 ir::Module importModel(const std::string& path, const frontend::ImportOptions& options);
 
 /// Names a file that is something else, which needs no PyTorch.
 void checkPyTorchFile(const std::string& path);
 
-/// Throws UsageError if `output`, which `option` names, is the same file as `source`.
-void refuseToReplace(const std::string& source, const std::string& output, std::string_view option);
+/// Throws UsageError if `output`, which `option` names, is one of the ProtectedFiles. Writing it would fail
+/// too, but only after the work.
+void refuseToReplaceSources(const std::string& output, std::string_view option);
 
 }  // namespace kiln::cli

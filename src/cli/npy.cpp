@@ -9,8 +9,8 @@
 #include "cli/zip.h"
 #include "support/atomic_file.h"
 #include "support/error.h"
+#include "support/file_bytes.h"
 #include "support/file_kind.h"
-#include "support/mapped_file.h"
 
 namespace kiln::cli {
 namespace {
@@ -190,7 +190,7 @@ std::map<std::string, Tensor> parseTensors(std::string_view file) {
 }
 
 std::map<std::string, Tensor> readTensors(const std::string& path) {
-  const auto mapped = MappedFile::open(path);
+  const auto mapped = FileBytes::read(path);
   const std::string_view file = mapped->text();
   try {
     return parseTensors(file);

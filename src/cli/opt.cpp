@@ -6,6 +6,7 @@
 #include "passes/options.h"
 #include "support/atomic_file.h"
 #include "support/file_kind.h"
+#include "support/protected_files.h"
 
 namespace kiln::cli {
 namespace {
@@ -24,7 +25,8 @@ void listPasses(bool asJson) {
 
 void checkFiles(const OptArguments& arguments) {
   if (arguments.model.empty()) throw UsageError("no model is given\n  hint: kiln opt MODEL --passes a,b");
-  refuseToReplace(arguments.model, arguments.output, "-o");
+  ProtectedFiles::add(arguments.model);
+  refuseToReplaceSources(arguments.output, "-o");
   if (hasExtension(arguments.output, ".onnx")) {
     throw UsageError("the output is the text form, not ONNX; give it a name such as model.kiln");
   }
@@ -47,8 +49,9 @@ void opt(const OptArguments& arguments) {
   checkFiles(arguments);
   const std::vector<driver::Step> steps = stepsOf(arguments);
   Json passes = Json::array();
-  const ir::Module module =
-      runSteps(loadModel(arguments.model, arguments.shapes), steps, watchPasses(arguments, passes));
+  ir::Module module = loadModel(arguments.model, arguments.shapes);
+  refuseToReplaceSources(arguments.output, "-o");
+  module = runSteps(std::move(module), steps, watchPasses(arguments, passes));
   const auto write = [&](const std::function<void(std::string_view)>& sink) {
     arguments.abridged ? sink(print(module)) : printInFull(module, sink);
   };

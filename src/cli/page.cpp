@@ -6,7 +6,7 @@
 
 #include "cli/page_template.h"
 #include "support/error.h"
-#include "support/mapped_file.h"
+#include "support/file_bytes.h"
 
 namespace kiln::cli {
 namespace {
@@ -55,7 +55,7 @@ bool isSameLaunch(const Json& step, const nlohmann::json& launch) {
 }
 
 void addProfile(const format::Artifact& artifact, const std::string& path, Json& data) {
-  const auto file = MappedFile::open(path);
+  const auto file = FileBytes::read(path);
   const auto& steps = artifact.program().steps;
   try {
     const auto profile = nlohmann::json::parse(file->text());

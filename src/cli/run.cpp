@@ -6,11 +6,13 @@
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "cli/model_files.h"
 #include "cli/npy.h"
 #include "cli/report.h"
 #include "runtime/model.h"
 #include "support/element.h"
 #include "support/file_kind.h"
+#include "support/protected_files.h"
 
 namespace kiln::cli {
 namespace {
@@ -103,6 +105,8 @@ void run(const RunArguments& arguments) {
       runtime::Model::load(arguments.artifact, {arguments.threads, arguments.device});
   const std::vector<runtime::Port>& ports = model.signature().outputs;
   const std::vector<Tensor> inputs = gatherInputs(model.signature(), arguments);
+  ProtectedFiles::add(arguments.artifact);
+  refuseToReplaceSources(path, "-o");
   if (arguments.inputs.empty() && !inputs.empty())
     fmt::print(stderr, "note: no --input is given, so the inputs are random\n");
   const Stopwatch stopwatch;

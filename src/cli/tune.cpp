@@ -7,6 +7,7 @@
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "cli/model_files.h"
 #include "cli/passes.h"
 #include "cli/report.h"
 
@@ -49,10 +50,14 @@ void tuneModel(const TuneArguments& arguments) {
   options.warn = printNote;
   if (!arguments.inputs.empty()) {
     options.inputs = [&](const auto& signature) {
-      return gatherInputs(signature, {.inputs = arguments.inputs});
+      std::vector<Tensor> inputs = gatherInputs(signature, {.inputs = arguments.inputs});
+      refuseToReplaceSources(options.recordsPath, "-o");
+      return inputs;
     };
   }
-  const tune::Summary summary = tune::tune(loadModel(arguments), options);
+  const ir::Module module = loadModel(arguments);
+  refuseToReplaceSources(options.recordsPath, "-o");
+  const tune::Summary summary = tune::tune(module, options);
 
   const double seconds = stopwatch.milliseconds() / 1000;
   if (!arguments.json) return printSummary(summary, options.recordsPath, seconds);

@@ -102,7 +102,6 @@ void verify(const VerifyArguments& arguments) {
   if (arguments.tolerance && !std::isfinite(*arguments.tolerance))
     throw UsageError("--tolerance must be finite");
   const format::Artifact artifact = format::Artifact::open(arguments.artifact);
-  artifact.checkWeights();
   RegionVerifier regions(artifact, arguments.tolerance);
   const auto [comparisons, node] =
       arguments.model.empty() ? Findings() : compareWithModel(artifact, arguments, regions);

@@ -1,7 +1,11 @@
 #include "format/artifact.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
+#include <mutex>
+#include <vector>
 
 #include "format/file_errors.h"
 #include "format/kernel_abi.h"
@@ -9,12 +13,20 @@
 #include "support/atomic_file.h"
 #include "support/error.h"
 #include "support/file_kind.h"
+#include "support/huge_pages.h"
 
 namespace kiln::format {
 namespace {
 
-std::string whatItIsInstead(std::span<const std::byte> bytes) {
-  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+constexpr std::string_view kWrongWeights = "the checksum of its weights is wrong";
+
+std::string labelOf(const std::string& path) { return path.empty() ? "the compiled model" : quote(path); }
+
+[[noreturn]] void throwDamaged(const std::string& path, std::string_view how) {
+  throw ArtifactError("{} is damaged: {}", labelOf(path), how);
+}
+
+std::string whatItIsInstead(std::string_view text) {
   const FileKind kind = kindOfFile(text);
   if (kind == FileKind::Elf) return "it is cut short, was stripped, or is some other library";
   if (kind == FileKind::TorchScript || kind == FileKind::ExportedProgram)
@@ -52,43 +64,149 @@ bool hasAlignedVectors(const Program& program) {
          all(program.main(), inInstruction) && all(program.regions(), inRegion);
 }
 
-}  // namespace
+bool hasRoomForTrailer(uint64_t size) { return size >= sizeof(Trailer) + kSlackBytes; }
 
-Artifact Artifact::open(const std::string& path) {
-  return {withArtifactErrors([&] { return MappedFile::open(path); }), path};
+[[noreturn]] void throwNoArtifact(const std::string& path, std::string_view text) {
+  throw ArtifactError("{} is not a TensorKiln artifact: {}", labelOf(path), whatItIsInstead(text));
 }
 
-Artifact::Artifact(std::shared_ptr<const MappedFile> file, std::string path)
+void checkTrailer(const Trailer& trailer, uint64_t fileSize, const std::string& path) {
+  if (trailer.version != kFormatVersion) {
+    throw ArtifactError(
+        "{} has format version {}, and this TensorKiln reads version {}; compile the model again",
+        labelOf(path), trailer.version, kFormatVersion);
+  }
+  if (checksumOfParts(trailer) != trailer.partsChecksum)
+    throwDamaged(path, "the checksum of its trailer is wrong");
+  const uint64_t end = fileSize - sizeof(Trailer) - kSlackBytes;
+  if (!endsBy(trailer.code, end) || !endsBy(trailer.program, end) || !endsBy(trailer.weights, end) ||
+      trailer.weights.offset + trailer.weights.size != end) {
+    throwDamaged(path, "its size is not what its trailer says");
+  }
+  if (trailer.program.offset % kProgramAlignment != 0 || trailer.weights.offset % kWeightsAlignment != 0)
+    throwDamaged(path, "its parts are not aligned");
+}
+
+Trailer trailerOf(const InputFile& file) {
+  Trailer trailer{.magic = {}};
+  if (hasRoomForTrailer(file.size()))
+    file.read(file.size() - sizeof(Trailer), std::as_writable_bytes(std::span(&trailer, 1)));
+  if (trailer.magic != kMagic) throwNoArtifact(file.path(), file.sample());
+  checkTrailer(trailer, file.size(), file.path());
+  return trailer;
+}
+
+/// The checksum of a part of a file that arrives in huge pages, in any order and on any threads. Each is
+/// taken as soon as those before it are there, while it is still in the cache.
+class ArrivingChecksum {
+ public:
+  ArrivingChecksum(std::span<const std::byte> file, const Part& part)
+      : file_(file), part_(part), hasArrived_((file.size() + kHugePageBytes - 1) / kHugePageBytes) {}
+
+  int64_t pieceCount() const { return std::ssize(hasArrived_); }
+  uint64_t value() const { return sum_.value(); }
+
+  void noteArrival(int64_t piece) {
+    const std::scoped_lock lock(lock_);
+    hasArrived_[piece] = true;
+    for (; next_ < pieceCount() && hasArrived_[next_]; ++next_) {
+      const uint64_t begin = std::max<uint64_t>(next_ * kHugePageBytes, part_.offset);
+      const uint64_t end = std::min<uint64_t>((next_ + 1) * kHugePageBytes, part_.offset + part_.size);
+      if (begin < end) sum_.add(file_.subspan(begin, end - begin));
+    }
+  }
+
+ private:
+  std::span<const std::byte> file_;
+  Part part_;
+  std::mutex lock_;
+  std::vector<bool> hasArrived_;
+  int64_t next_ = 0;
+  Checksum sum_;
+};
+
+Artifact sharing(const InputFile& file) {
+  const auto mapped = FileBytes::map(file.descriptor(), file.size());
+  // One call fills the page tables far faster than reading would, fault by fault. It needs Linux 5.14.
+  madvise(const_cast<std::byte*>(mapped->bytes().data()), file.size(), MADV_POPULATE_READ);
+  Artifact artifact(mapped, file.path());
+  artifact.checkWeights();
+  return artifact;
+}
+
+Artifact withoutWeights(const InputFile& file, const Trailer& trailer) {
+  const auto copy = FileBytes::allocate(file.size());
+  file.read(0, copy->mutableBytes().first(trailer.weights.offset));
+  file.read(file.size() - sizeof(Trailer), copy->mutableBytes().last(sizeof(Trailer)));
+  return {copy, file.path()};
+}
+
+}  // namespace
+
+Artifact Artifact::open(const std::string& path, Weights weights, const ForEachPiece& forEachPiece) {
+  return withArtifactErrors([&] {
+    const InputFile file(path);
+    try {
+      const Trailer trailer = trailerOf(file);
+      if (weights == Weights::Copied) return copyOf(file, trailer, forEachPiece);
+      return weights == Weights::Shared ? sharing(file) : withoutWeights(file, trailer);
+    } catch (const ArtifactError&) {
+      file.checkUnchanged();  // That would be the better explanation.
+      throw;
+    }
+  });
+}
+
+Artifact Artifact::copyOf(const InputFile& file, const Trailer& trailer, const ForEachPiece& forEachPiece) {
+  const auto copy = FileBytes::allocate(file.size());
+  ArrivingChecksum sum(copy->bytes(), trailer.weights);
+  const auto read = [&](int64_t piece) {
+    const uint64_t start = piece * kHugePageBytes;
+    file.read(start,
+              copy->mutableBytes().subspan(start, std::min<uint64_t>(kHugePageBytes, file.size() - start)));
+    sum.noteArrival(piece);
+  };
+  if (forEachPiece) {
+    forEachPiece(sum.pieceCount(), read);
+  } else {
+    for (int64_t piece = 0; piece < sum.pieceCount(); ++piece) read(piece);
+  }
+  copy->seal();
+
+  // From here on only the copy counts, and its trailer may not be the one that was read first.
+  Artifact artifact(copy, file.path());
+  if (artifact.trailer_.partsChecksum != trailer.partsChecksum || sum.value() != trailer.weights.checksum)
+    artifact.damaged(kWrongWeights);
+  artifact.isCheckedCopy_ = true;
+  return artifact;
+}
+
+Artifact Artifact::fromBytes(std::span<const std::byte> bytes) {
+  const auto copy = FileBytes::allocate(bytes.size());
+  std::ranges::copy(bytes, copy->mutableBytes().begin());
+  copy->seal();
+  Artifact artifact(copy, "");
+  artifact.checkWeights();
+  artifact.isCheckedCopy_ = true;
+  return artifact;
+}
+
+Artifact::Artifact(std::shared_ptr<const FileBytes> file, std::string path)
     : file_(std::move(file)), path_(std::move(path)) {
   readTrailer();
   if (checksum(code()) != trailer_.code.checksum) damaged("the checksum of its code is wrong");
   readProgram();
 }
 
-std::string Artifact::label() const { return path_.empty() ? "the compiled model" : quote(path_); }
+std::string Artifact::label() const { return labelOf(path_); }
 
-void Artifact::damaged(std::string_view how) const { throw ArtifactError("{} is damaged: {}", label(), how); }
+void Artifact::damaged(std::string_view how) const { throwDamaged(path_, how); }
 
 void Artifact::readTrailer() {
-  const bool hasRoom = bytes().size() >= sizeof(Trailer) + kSlackBytes;
+  const bool hasRoom = hasRoomForTrailer(bytes().size());
   if (hasRoom) std::memcpy(&trailer_, bytes().last(sizeof(Trailer)).data(), sizeof(Trailer));
-  if (!hasRoom || trailer_.magic != kMagic) {
-    throw ArtifactError("{} is not a TensorKiln artifact: {}", label(), whatItIsInstead(bytes()));
-  }
-  if (trailer_.version != kFormatVersion) {
-    throw ArtifactError(
-        "{} has format version {}, and this TensorKiln reads version {}; compile the model again", label(),
-        trailer_.version, kFormatVersion);
-  }
-  if (checksumOfParts(trailer_) != trailer_.partsChecksum) damaged("the checksum of its trailer is wrong");
-  const uint64_t end = bytes().size() - sizeof(Trailer) - kSlackBytes;
-  if (!endsBy(trailer_.code, end) || !endsBy(trailer_.program, end) || !endsBy(trailer_.weights, end) ||
-      trailer_.weights.offset + trailer_.weights.size != end) {
-    damaged("its size is not what its trailer says");
-  }
-  if (trailer_.program.offset % kProgramAlignment != 0 || trailer_.weights.offset % kWeightsAlignment != 0) {
-    damaged("its parts are not aligned");
-  }
+  if (!hasRoom || trailer_.magic != kMagic) throwNoArtifact(path_, file_->text());
+  checkTrailer(trailer_, bytes().size(), path_);
 }
 
 void Artifact::readProgram() {
@@ -111,10 +229,18 @@ void Artifact::readProgram() {
 }
 
 void Artifact::checkWeights() const {
-  if (checksum(weights()) != trailer_.weights.checksum) damaged("the checksum of its weights is wrong");
+  if (!isCheckedCopy_ && checksum(weights()) != trailer_.weights.checksum) damaged(kWrongWeights);
+}
+
+void Artifact::discardWeights() const {
+  if (!isCheckedCopy_) return;
+  const size_t wholePages = weights().size() / kWeightsAlignment * kWeightsAlignment;
+  madvise(const_cast<std::byte*>(weights().data()), wholePages, MADV_DONTNEED);
 }
 
 void Artifact::save(const std::string& path) const {
+  // A file that is shared may have been written to.
+  if (!path_.empty()) checkWeights();
   withArtifactErrors([&] { writeFileAtomically(path, bytes()); });
 }
 

@@ -1,25 +1,42 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
 
 #include "format/program_generated.h"
 #include "format/trailer.h"
-#include "support/mapped_file.h"
+#include "support/file_bytes.h"
+#include "support/input_file.h"
 
 namespace kiln::format {
 
 /// A compiled model: an ELF library followed by a program, weights and a trailer.
-/// Nothing here runs its code. Copies share one mapping. Failures are ArtifactErrors.
+/// Nothing here runs its code. Copies share their bytes. Failures are ArtifactErrors.
 class Artifact {
  public:
-  static Artifact open(const std::string& path);
+  enum class Weights : uint8_t {
+    /// Read into this process's memory and checked there, so the file no longer matters.
+    Copied,
+    /// Checked, and left in the file, whose pages all processes share. Writing into it changes them.
+    Shared,
+    /// They read as zeros, so the artifact can only be described.
+    Unread,
+  };
+
+  /// Calls `read` with each number below `count`, on any threads. It is fastest if they start in order.
+  using ForEachPiece = std::function<void(int64_t count, const std::function<void(int64_t)>& read)>;
+
+  static Artifact open(const std::string& path, Weights weights = Weights::Copied,
+                       const ForEachPiece& forEachPiece = {});
+  /// Copies and checks them.
+  static Artifact fromBytes(std::span<const std::byte> bytes);
 
   /// Checks the checksums of the code and the program, and verifies the program.
   /// `path` is for messages, and is empty for a file in memory.
-  Artifact(std::shared_ptr<const MappedFile> file, std::string path);
+  Artifact(std::shared_ptr<const FileBytes> file, std::string path);
 
   const ProgramT& program() const { return *program_; }
   std::span<const std::byte> code() const { return bytesOf(trailer_.code); }
@@ -32,8 +49,11 @@ class Artifact {
   /// How messages name it: the quoted path, or "the compiled model".
   std::string label() const;
 
-  /// Reads all the weights, which opening does not, and throws if their checksum is wrong.
+  /// Throws if the checksum of the weights is wrong. It costs nothing for a copy, which was checked when
+  /// made.
   void checkWeights() const;
+  /// Gives back the memory of weights that were copied. This and its copies must never read them again.
+  void discardWeights() const;
 
   /// Atomic, and safe even when `path` is this or another loaded artifact.
   void save(const std::string& path) const;
@@ -42,13 +62,15 @@ class Artifact {
   std::span<const std::byte> bytesOf(const Part& part) const {
     return bytes().subspan(part.offset, part.size);
   }
+  static Artifact copyOf(const InputFile& file, const Trailer& trailer, const ForEachPiece& forEachPiece);
   [[noreturn]] void damaged(std::string_view how) const;
   void readTrailer();
   void readProgram();
 
-  std::shared_ptr<const MappedFile> file_;
+  std::shared_ptr<const FileBytes> file_;
   std::string path_;
   Trailer trailer_;
+  bool isCheckedCopy_ = false;
   std::shared_ptr<const ProgramT> program_;
 };
 

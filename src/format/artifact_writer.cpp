@@ -40,7 +40,7 @@ Artifact ArtifactWriter::finish() {
   append(zeros(kSlackBytes));
   append(std::as_bytes(std::span(&trailer_, 1)));
   return withArtifactErrors([&] {
-    Artifact artifact(MappedFile::map(file_.descriptor(), path_), path_);
+    Artifact artifact(FileBytes::map(file_.descriptor(), file_.size()), path_);
     file_.commit();
     return artifact;
   });

@@ -22,7 +22,8 @@ class ArtifactWriter {
   /// Gaps hold zeros, and the weights end where the last write does.
   void writeWeights(uint64_t offset, std::span<const std::byte> bytes);
 
-  /// Verifies the artifact, and only then gives the file its name.
+  /// Verifies the artifact, and only then gives the file its name. The result's weights are those in the
+  /// file.
   Artifact finish();
 
  private:

@@ -1,12 +1,15 @@
 #include "frontend/onnx_import.h"
 
+#include <algorithm>
+#include <set>
+
 #include "frontend/onnx/expansion.h"
 #include "frontend/onnx/model_reader.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/row_independence.h"
 #include "frontend/onnx/signature.h"
 #include "frontend/onnx/specialize.h"
-#include "support/mapped_file.h"
+#include "support/file_bytes.h"
 
 namespace kiln::frontend {
 namespace {
@@ -80,7 +83,7 @@ ir::Module importModel(const Model& model, TensorReader tensors, const ImportOpt
   }
 }
 
-Model readFile(const std::string& path, const MappedFile& file) {
+Model readFile(const std::string& path, const FileBytes& file) {
   try {
     return readModel(file.text());
   } catch (const ModelError& error) {
@@ -88,17 +91,38 @@ Model readFile(const std::string& path, const MappedFile& file) {
   }
 }
 
+void collectExternalFiles(const Graph& graph, const TensorReader& tensors, std::set<std::string>& paths) {
+  const auto collect = [&](const StoredTensor& tensor) {
+    if (const auto path = tensors.externalFileOf(tensor)) paths.insert(*path);
+  };
+  std::ranges::for_each(graph.initializers, collect);
+  for (const Node& node : graph.nodes) {
+    for (const Attribute& attribute : node.attributes) {
+      if (attribute.tensor) collect(*attribute.tensor);
+      if (attribute.graph) collectExternalFiles(*attribute.graph, tensors, paths);
+    }
+  }
+}
+
 }  // namespace
 
-ir::Module importOnnxFile(const std::string& path, const ImportOptions& options) {
-  const auto file = options.openFile(path);
-  return importModel(readFile(path, *file), {file, path, options.openFile}, options);
+ir::Module importOnnxFile(const std::string& path, const std::shared_ptr<const FileBytes>& file,
+                          const ImportOptions& options) {
+  const Model model = readFile(path, *file);
+  const TensorReader tensors(file, path);
+  ir::Module module = importModel(model, tensors, options);
+  if (!options.noteSource) return module;
+  std::set<std::string> external = tensors.filesRead();
+  collectExternalFiles(model.graph, tensors, external);
+  options.noteSource(path, SourceKind::Onnx);
+  for (const std::string& data : external) options.noteSource(data, SourceKind::ExternalData);
+  return module;
 }
 
 ir::Module importOnnxBytes(std::span<const std::byte> bytes, std::shared_ptr<const void> owner,
                            const ImportOptions& options) {
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  return importModel(readModel(text), {std::move(owner), std::nullopt, options.openFile}, options);
+  return importModel(readModel(text), {std::move(owner), std::nullopt}, options);
 }
 
 }  // namespace kiln::frontend

@@ -12,7 +12,7 @@
 
 #include "ir/builder.h"
 #include "ir/module.h"
-#include "support/mapped_file.h"
+#include "support/file_bytes.h"
 
 namespace kiln::frontend {
 
@@ -34,6 +34,8 @@ struct UnknownNode {
 /// Adds nodes that stand for an unknown one, and gives a value for each of its outputs.
 using UnknownConverter = std::function<ir::Values(ir::Builder&, const UnknownNode&)>;
 
+enum class SourceKind : uint8_t { Text, Onnx, ExternalData };
+
 struct ImportOptions {
   /// Shapes that replace those of the model's inputs, by input name. Each dimension is a size, or a name
   /// for one that is given at run time.
@@ -42,13 +44,15 @@ struct ImportOptions {
   std::function<void(const std::string&)> report;
   /// Without it, a model with unknown operators is refused.
   UnknownConverter convertUnknown;
-  /// Opens the files that weights stay views into.
-  FileOpener openFile = MappedFile::open;
+  /// Told each file that the model is made of, whether or not any of it is needed. May be empty.
+  std::function<void(const std::string& path, SourceKind kind)> noteSource;
 };
 
-/// Reads an ONNX model. Its weights stay views into the mapped file, or into the files of its external data.
-/// Throws ModelError for a malformed or unsupported model, and InputError for a wrong path or option.
-ir::Module importOnnxFile(const std::string& path, const ImportOptions& options);
+/// Reads an ONNX model from `file`, which was read from `path`. Its weights are views into that, or into
+/// copies of its external data, so the module depends on no file. Throws ModelError for a malformed or
+/// unsupported model, and InputError for a wrong path or option.
+ir::Module importOnnxFile(const std::string& path, const std::shared_ptr<const FileBytes>& file,
+                          const ImportOptions& options);
 
 /// The same for a model in memory, which `owner` keeps alive. Such a model cannot have external data.
 ir::Module importOnnxBytes(std::span<const std::byte> bytes, std::shared_ptr<const void> owner,

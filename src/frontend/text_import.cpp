@@ -1,8 +1,8 @@
 #include "frontend/text_import.h"
 
 #include "frontend/text/module_parser.h"
+#include "support/file_bytes.h"
 #include "support/file_kind.h"
-#include "support/mapped_file.h"
 
 namespace kiln::frontend {
 
@@ -27,10 +27,11 @@ bool looksLikeText(std::string_view bytes) {
 }
 
 ir::Module importFile(const std::string& path, const ImportOptions& options) {
-  const auto file = MappedFile::open(path);
-  if (hasExtension(path, ".kiln") || looksLikeText(file->text()))
-    return importText(file->text(), path, options);
-  return importOnnxFile(path, options);
+  const auto file = FileBytes::read(path);
+  if (!hasExtension(path, ".kiln") && !looksLikeText(file->text()))
+    return importOnnxFile(path, file, options);
+  if (options.noteSource) options.noteSource(path, SourceKind::Text);
+  return importText(file->text(), path, options);
 }
 
 }  // namespace kiln::frontend

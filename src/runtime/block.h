@@ -29,6 +29,8 @@ struct Block {
   int64_t size;
   /// Cleared when work that its cache knows nothing of may still be using it.
   mutable std::atomic<bool> reusable = true;
+  /// The number of the run that took it last.
+  uint64_t run = 0;
 };
 
 /// What a buffer register holds.
@@ -41,8 +43,8 @@ struct Buffer {
   int64_t room() const { return block ? block->size - data.offset : 0; }
 };
 
-/// Hands out blocks of memory, and keeps for reuse those that come back. Safe for many threads.
-/// A block may outlive the cache.
+/// Hands out blocks of memory to one run after another, and keeps for reuse those that come back, from any
+/// thread. It keeps little more than the largest recent run has needed. A block may outlive the cache.
 class BlockCache : public std::enable_shared_from_this<BlockCache> {
  public:
   using Allocator = std::function<std::shared_ptr<void>(int64_t bytes)>;
@@ -50,17 +52,43 @@ class BlockCache : public std::enable_shared_from_this<BlockCache> {
   /// Beyond `capacity` idle blocks, the one that has been idle longest is freed.
   BlockCache(size_t capacity, Allocator allocate);
 
+  void beginRun();
   /// A block of at least `bytes`, which comes back when its last reference goes.
   Buffer take(int64_t bytes);
 
  private:
+  using Blocks = std::vector<std::unique_ptr<Block>>;
+
+  /// Bytes, of the run that began last.
+  struct Usage {
+    int64_t held = 0;
+    int64_t mostHeld = 0;
+    /// In all the blocks that it has taken.
+    int64_t touched = 0;
+  };
+
   std::unique_ptr<Block> takeIdle(int64_t bytes);
   std::unique_ptr<Block> allocate(int64_t bytes);
   void keep(std::unique_ptr<Block> block);
 
+  // These three need the lock.
+  void noteTaken(int64_t bytes, bool isNewToRun);
+  int64_t budget() const;
+  std::unique_ptr<Block> takeLeastUseful();
+
+  /// Frees idle blocks until they are within the budget, together with `others` bytes.
+  void trim(int64_t others);
+
   size_t capacity_;
   Allocator allocate_;
-  std::vector<std::unique_ptr<Block>> idle_;
+  /// The one that has been idle longest comes first.
+  Blocks idle_;
+  int64_t idleBytes_ = 0;
+  uint64_t run_ = 0;
+  Usage usage_;
+  /// The most that a run has needed, in this period and in the one before.
+  int64_t need_ = 0;
+  int64_t earlierNeed_ = 0;
 };
 
 }  // namespace kiln::runtime

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <new>
 #include <tuple>
 
@@ -7,6 +8,7 @@
 #include "runtime/dlpack.h"
 #include "runtime/model.h"
 #include "support/error.h"
+#include "support/progress.h"
 
 namespace kiln::runtime {
 namespace {
@@ -57,6 +59,8 @@ kiln_status statusOf(const Action& action) noexcept {
     return fail(KILN_ARTIFACT_ERROR, error.what());
   } catch (const DeviceError& error) {
     return fail(KILN_DEVICE_ERROR, error.what());
+  } catch (const Cancelled& error) {
+    return fail(KILN_CANCELLED, error.what());
   } catch (const std::bad_alloc&) {
     return fail(KILN_DEVICE_ERROR, "out of memory");
   } catch (const std::exception& error) {
@@ -103,11 +107,17 @@ struct kiln_model {
   PortTable outputs{model.signature().outputs};
 };
 
+struct kiln_cancellation {
+  std::atomic<bool> isRequested = false;
+  static_assert(decltype(isRequested)::is_always_lock_free, "a signal handler must be able to set it");
+};
+
 namespace {
 
 template <typename Run>
 kiln_status checkAndRun(const kiln_model* model, const DLTensor* inputs, size_t inputCount,
-                        DLManagedTensor** outputs, size_t outputCount, const Run& run) {
+                        DLManagedTensor** outputs, size_t outputCount, const kiln_cancellation* cancellation,
+                        const Run& run) {
   return statusOf([&] {
     if (outputCount > 0) requireArgument(outputs, "outputs");
     std::fill_n(outputs, outputCount, nullptr);
@@ -117,6 +127,8 @@ kiln_status checkAndRun(const kiln_model* model, const DLTensor* inputs, size_t 
       throw kiln::InputError("there is room for {} outputs, but the model has {}", outputCount,
                              model->outputs.size());
     }
+    const kiln::Cancellable cancellable(cancellation != nullptr ? &cancellation->isRequested : nullptr);
+    kiln::checkpoint();
     std::vector<OwnedDlpack> results = run(model->model, std::span(inputs, inputCount));
     for (size_t i = 0; i < outputCount; ++i) outputs[i] = results[i].release();
   });
@@ -133,11 +145,20 @@ kiln_status kiln_model_load(const char* path, int threads, kiln_model** model) {
 }
 
 kiln_status kiln_model_load_on_device(const char* path, int threads, int device, kiln_model** model) {
+  return kiln_model_load_with_flags(path, threads, device, 0, model);
+}
+
+kiln_status kiln_model_load_with_flags(const char* path, int threads, int device, unsigned flags,
+                                       kiln_model** model) {
   return statusOf([&] {
     requireArgument(model, "model");
     *model = nullptr;
     requireArgument(path, "path");
-    *model = new kiln_model{Model::load(path, {threads, device})};
+    if ((flags & ~unsigned{KILN_LOAD_SHARE_WEIGHTS}) != 0)
+      throw kiln::InputError("the flags {:#x} are unknown", flags);
+    const bool shares = (flags & KILN_LOAD_SHARE_WEIGHTS) != 0;
+    *model =
+        new kiln_model{Model::load(path, {.threads = threads, .device = device, .shareWeights = shares})};
   });
 }
 
@@ -172,12 +193,44 @@ DLDevice kiln_model_device(const kiln_model* model) {
 
 kiln_status kiln_model_run(const kiln_model* model, const DLTensor* inputs, size_t inputCount,
                            DLManagedTensor** outputs, size_t outputCount) {
-  return checkAndRun(model, inputs, inputCount, outputs, outputCount, runOnHost);
+  return kiln_model_run_cancellable(model, inputs, inputCount, outputs, outputCount, nullptr);
 }
 
 kiln_status kiln_model_run_on_stream(const kiln_model* model, const DLTensor* inputs, size_t inputCount,
                                      DLManagedTensor** outputs, size_t outputCount, void* stream) {
-  return checkAndRun(model, inputs, inputCount, outputs, outputCount,
+  return kiln_model_run_on_stream_cancellable(model, inputs, inputCount, outputs, outputCount, stream,
+                                              nullptr);
+}
+
+kiln_status kiln_cancellation_create(kiln_cancellation** cancellation) {
+  return statusOf([&] {
+    requireArgument(cancellation, "cancellation");
+    *cancellation = nullptr;
+    *cancellation = new kiln_cancellation;
+  });
+}
+
+void kiln_cancellation_free(kiln_cancellation* cancellation) { delete cancellation; }
+
+void kiln_cancellation_request(kiln_cancellation* cancellation) {
+  if (cancellation != nullptr) cancellation->isRequested = true;
+}
+
+void kiln_cancellation_reset(kiln_cancellation* cancellation) {
+  if (cancellation != nullptr) cancellation->isRequested = false;
+}
+
+kiln_status kiln_model_run_cancellable(const kiln_model* model, const DLTensor* inputs, size_t inputCount,
+                                       DLManagedTensor** outputs, size_t outputCount,
+                                       const kiln_cancellation* cancellation) {
+  return checkAndRun(model, inputs, inputCount, outputs, outputCount, cancellation, runOnHost);
+}
+
+kiln_status kiln_model_run_on_stream_cancellable(const kiln_model* model, const DLTensor* inputs,
+                                                 size_t inputCount, DLManagedTensor** outputs,
+                                                 size_t outputCount, void* stream,
+                                                 const kiln_cancellation* cancellation) {
+  return checkAndRun(model, inputs, inputCount, outputs, outputCount, cancellation,
                      [&](const Model& loaded, std::span<const DLTensor> given) {
                        return runOnStream(loaded, given, stream);
                      });

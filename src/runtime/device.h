@@ -27,6 +27,9 @@ struct KernelCall {
   std::span<const int64_t> sizes;
   int64_t tasks;
   int64_t scratchBytes;
+  /// The arithmetic done and the memory touched.
+  int64_t flops;
+  int64_t bytes;
   /// For its faults.
   const format::LaunchT* source;
 };

@@ -6,6 +6,7 @@
 #include "format/visit_action.h"
 #include "runtime/float_environment.h"
 #include "support/error.h"
+#include "support/progress.h"
 
 namespace kiln::runtime {
 namespace {
@@ -165,13 +166,19 @@ Tensor Executor::takeOutput(const format::PortT& port) {
 }
 
 void Executor::execute(const BoundLaunch& launch) {
+  checkpoint();
   bufferArguments_.clear();
   sizeArguments_.clear();
   for (const format::Address& address : launch.buffers) bufferArguments_.push_back(locate(address));
   for (const uint32_t size : launch.sizes) sizeArguments_.push_back(sizes_[size]);
-  const KernelCall call{
-      launch.kernel, bufferArguments_, sizeArguments_, sizes_[launch.tasks], sizes_[launch.scratchBytes],
-      launch.source};
+  const KernelCall call{launch.kernel,
+                        bufferArguments_,
+                        sizeArguments_,
+                        sizes_[launch.tasks],
+                        sizes_[launch.scratchBytes],
+                        sizes_[launch.flops],
+                        sizes_[launch.bytes],
+                        launch.source};
   if (profile_ != nullptr) {
     launchAndRecord(call);
   } else {
@@ -214,8 +221,8 @@ void Executor::launchAndRecord(const KernelCall& call) {
   const std::chrono::nanoseconds duration = queue_->launchTimed(call);
   const format::KernelT& kernel = *environment_.program->kernels[call.kernel];
   const format::LaunchT& launch = *call.source;
-  profile_->push_back({nextStep_ - 1, kernel.symbol, kernel.description, launch.nodes, call.tasks,
-                       sizes_[launch.flops], sizes_[launch.bytes], start, duration});
+  profile_->push_back({nextStep_ - 1, kernel.symbol, kernel.description, launch.nodes, call.tasks, call.flops,
+                       call.bytes, start, duration});
 }
 
 void Executor::execute(const format::ComputeSizeT& step) {
@@ -265,10 +272,10 @@ void Executor::execute(const format::AppendT& step) {
   buffers_[step.buffer] = std::move(target);
 }
 
-void Executor::execute(const format::JumpT& step) { nextStep_ = step.target; }
+void Executor::execute(const format::JumpT& step) { jumpTo(step.target); }
 
 void Executor::execute(const format::JumpUnlessPositiveT& step) {
-  if (sizes_[step.value] <= 0) nextStep_ = step.target;
+  if (sizes_[step.value] <= 0) jumpTo(step.target);
 }
 
 void Executor::execute(const format::CallT& step) {
@@ -276,7 +283,7 @@ void Executor::execute(const format::CallT& step) {
   savedSizes_.insert(savedSizes_.end(), sizes_.begin() + step.first_size, sizes_.begin() + step.end_size);
   for (uint32_t i = step.first_buffer; i < step.end_buffer; ++i)
     savedBuffers_.push_back(std::exchange(buffers_[i], {}));
-  nextStep_ = step.target;
+  jumpTo(step.target);
 }
 
 void Executor::execute(const format::ReturnT& /*step*/) {
@@ -292,6 +299,7 @@ void Executor::execute(const format::ReturnT& /*step*/) {
 }
 
 void Executor::execute(const format::RunRegionT* step) {
+  checkpoint();
   LaunchRecord record{nextStep_ - 1};
   (*environment_.regions)[step->region]->run(*step, {*queue_, sizes_, buffers_},
                                              profile_ != nullptr ? &record : nullptr);
@@ -299,6 +307,12 @@ void Executor::execute(const format::RunRegionT* step) {
   if (environment_.device->facts().kind != DeviceKind::Cpu && !profile_->empty())
     record.start = profile_->back().start + profile_->back().duration;
   profile_->push_back(record);
+}
+
+/// Whatever repeats must go back, even if it launches nothing.
+void Executor::jumpTo(size_t target) {
+  if (target < nextStep_) checkpoint();
+  nextStep_ = target;
 }
 
 Pointer Executor::locate(const format::Address& address) const {

@@ -24,7 +24,7 @@ struct Environment {
 };
 
 /// The register machine, with the arena and the queue of one run. It serves one run after another, and must
-/// be destroyed if one fails.
+/// be destroyed if one fails or is stopped at a checkpoint.
 class Executor {
  public:
   Executor(const Environment& environment, const Routine& routine, const QueueOptions& options);
@@ -58,6 +58,7 @@ class Executor {
   void execute(const format::ReturnT& step);
   void execute(const format::RunRegionT* step);
 
+  void jumpTo(size_t target);
   Pointer locate(const format::Address& address) const;
   /// The value of a size register that must not be negative.
   int64_t extent(uint32_t sizeRegister) const;

@@ -1,11 +1,12 @@
 #include "runtime/host_device.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 
 #include "runtime/kernel_library.h"
 #include "runtime/memory.h"
-#include "runtime/weights.h"
 #include "support/error.h"
 #include "support/padding.h"
 
@@ -15,27 +16,44 @@ namespace {
 /// Keeps one thread's prefetches out of the next one's scratch memory.
 constexpr int64_t kScratchAlignment = 4096;
 
+/// Work is counted in operations, of which a thread does from 1 to 100 in a nanosecond. A launch with more
+/// than this for each thread is cut into pieces, so that it can be stopped.
+constexpr int64_t kMostWorkAtOnce = int64_t{1} << 32;
+constexpr int64_t kWorkOfPiece = kMostWorkAtOnce / 64;
+constexpr int64_t kWorkOfByte = 8;
+
+std::byte* mapWeights(const format::Artifact& artifact) {
+  auto* start = const_cast<std::byte*>(artifact.weights().data());
+  // A model fresh from the compiler lies in a file in memory. One call fills the page tables far faster than
+  // the first run would, fault by fault. It needs Linux 5.14.
+  madvise(start, artifact.weights().size(), MADV_POPULATE_READ);
+  return start;
+}
+
 std::shared_ptr<void> allocateOnHost(int64_t bytes, Memory::Fit fit) {
   const auto memory = std::make_shared<Memory>(bytes, fit);
   return {memory, memory->data()};
 }
 
-std::shared_ptr<BlockCache> cacheOfHostBlocks(size_t capacity) {
-  return std::make_shared<BlockCache>(
-      capacity, [](int64_t bytes) { return allocateOnHost(bytes, Memory::Fit::Tight); });
-}
+std::shared_ptr<void> allocateBlock(int64_t bytes) { return allocateOnHost(bytes, Memory::Fit::Tight); }
 
 void poisonWithSlack(void* start, int64_t bytes) { std::memset(start, 0xFF, bytes + kSlackBytes); }
 
 class HostQueue final : public Queue {
  public:
   HostQueue(std::span<const format::KernelFunction> kernels, Parallelism parallelism,
-            std::shared_ptr<BlockCache> blocks, const QueueOptions& options)
-      : kernels_(kernels), parallelism_(parallelism), blocks_(std::move(blocks)), poison_(options.poison) {
+            const QueueOptions& options)
+      : kernels_(kernels),
+        parallelism_(parallelism),
+        blocks_(std::make_shared<BlockCache>(options.cachedBlocks, allocateBlock)),
+        poison_(options.poison) {
     reserveScratch(options.scratchBytes);
   }
 
-  void begin() override { pool_.emplace(parallelism_); }
+  void begin() override {
+    blocks_->beginRun();
+    pool_.emplace(parallelism_);
+  }
   void finish() override { pool_.reset(); }
 
   Buffer allocate(int64_t bytes) override {
@@ -96,7 +114,9 @@ class HostQueue final : public Queue {
   }
 
   void run(const Job& job, const KernelCall& call) {
-    const int32_t fault = pool_->run(job);
+    const int64_t pieces = std::max(call.flops / kWorkOfPiece, call.bytes / (kWorkOfPiece / kWorkOfByte));
+    const bool isLong = pieces > kMostWorkAtOnce / kWorkOfPiece * parallelism_.threads;
+    const int32_t fault = isLong ? pool_->runInPieces(job, pieces) : pool_->run(job);
     if (fault == 0) return;
     ensure(fault > 0 && fault <= std::ssize(call.source->faults), "a kernel returned an unknown fault");
     throw InputError(call.source->faults[fault - 1]);
@@ -121,39 +141,33 @@ class HostQueue final : public Queue {
 
 class HostDevice final : public Device {
  public:
-  HostDevice(const format::Artifact& artifact, Parallelism parallelism, size_t cachedBlocks)
-      : library_(artifact),
-        weights_(mapWeights(artifact)),
-        parallelism_(parallelism),
-        blocks_(cacheOfHostBlocks(cachedBlocks)) {
+  HostDevice(const format::Artifact& artifact, Parallelism parallelism)
+      : library_(artifact), weights_(mapWeights(artifact)), parallelism_(parallelism) {
     for (const auto& kernel : artifact.program().kernels) kernels_.push_back(library_.find(kernel->symbol));
   }
 
   const DeviceFacts& facts() const override { return facts_; }
-  Pointer weights() const override { return {const_cast<std::byte*>(weights_.get())}; }
+  Pointer weights() const override { return {weights_}; }
   std::shared_ptr<void> allocate(int64_t bytes) const override {
     return allocateOnHost(bytes, Memory::Fit::Loose);
   }
 
   std::unique_ptr<Queue> openQueue(const QueueOptions& options) const override {
-    auto blocks = options.preparing ? cacheOfHostBlocks(options.cachedBlocks) : blocks_;
-    return std::make_unique<HostQueue>(kernels_, parallelism_, std::move(blocks), options);
+    return std::make_unique<HostQueue>(kernels_, parallelism_, options);
   }
 
  private:
   const DeviceFacts facts_{};
   const KernelLibrary library_;
-  const std::shared_ptr<const std::byte> weights_;
+  std::byte* const weights_;
   const Parallelism parallelism_;
-  const std::shared_ptr<BlockCache> blocks_;
   std::vector<format::KernelFunction> kernels_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> openHost(const format::Artifact& artifact, Parallelism parallelism,
-                                 size_t cachedBlocks) {
-  return std::make_unique<HostDevice>(artifact, parallelism, cachedBlocks);
+std::unique_ptr<Device> openHost(const format::Artifact& artifact, Parallelism parallelism) {
+  return std::make_unique<HostDevice>(artifact, parallelism);
 }
 
 }  // namespace kiln::runtime

@@ -6,9 +6,8 @@
 
 namespace kiln::runtime {
 
-/// Loads an artifact for the CPU. Its runs share up to `cachedBlocks` idle blocks.
+/// Loads an artifact for the CPU, which must outlive the device.
 /// Throws ArtifactError if this machine cannot run it.
-std::unique_ptr<Device> openHost(const format::Artifact& artifact, Parallelism parallelism,
-                                 size_t cachedBlocks);
+std::unique_ptr<Device> openHost(const format::Artifact& artifact, Parallelism parallelism);
 
 }  // namespace kiln::runtime

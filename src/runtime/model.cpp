@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "format/artifact.h"
-#include "runtime/cpu_count.h"
 #include "runtime/cuda/device.h"
 #include "runtime/executor.h"
 #include "runtime/host_device.h"
+#include "runtime/loading.h"
 #include "runtime/lock.h"
 #include "runtime/opencl/device.h"
 #include "runtime/switches.h"
@@ -18,16 +18,7 @@ namespace {
 /// Each stream has executors of its own, with their memory. Those of streams long unused are dropped.
 constexpr size_t kMostIdleExecutorsOnOtherStreams = 16;
 
-Parallelism chooseParallelism(int threads) {
-  if (threads < 0 || threads > kMaxThreads) {
-    throw InputError("the number of threads must be between 1 and {}, not {}", kMaxThreads, threads);
-  }
-  const int cpus = availableCpus();
-  return {threads == 0 ? std::min(cpus, kMaxThreads) : threads, cpus};
-}
-
-std::unique_ptr<Device> openDevice(const format::Artifact& artifact, int index, Parallelism parallelism,
-                                   size_t cachedBlocks) {
+std::unique_ptr<Device> openDevice(const format::Artifact& artifact, int index, Parallelism parallelism) {
   if (index < 0) throw InputError("the device must be 0 or more, not {}", index);
   switch (artifact.program().target->device) {
     case format::Device::Cuda: return cuda::openDevice(artifact, index);
@@ -36,7 +27,7 @@ std::unique_ptr<Device> openDevice(const format::Artifact& artifact, int index, 
   }
   if (index > 0)
     throw InputError("{} is for the CPU, so it cannot run on device {}", artifact.label(), index);
-  return openHost(artifact, parallelism, cachedBlocks);
+  return openHost(artifact, parallelism);
 }
 
 }  // namespace
@@ -50,7 +41,7 @@ class Model::State {
         main_(source.program().main),
         // Room for one run's blocks, and for those of the last run's outputs that the caller lets go.
         cachedBlocks_(2 * main_.allocationCount(source.program()) + signature.inputs.size()),
-        device_(openDevice(artifact, options.device, parallelism, cachedBlocks_)),
+        device_(openDevice(artifact, options.device, parallelism)),
         prepared_(device_->allocate(preparedBytes()), preparedBytes()),
         environment_{&artifact.program(), device_.get(), &prepared_, &regions_, options.watchSteps} {
     for (size_t i = 0; i < artifact.program().regions.size(); ++i)
@@ -132,10 +123,13 @@ Model& Model::operator=(Model&&) noexcept = default;
 Model::~Model() = default;
 
 Model Model::load(const std::string& path, const Options& options) {
-  return Model(format::Artifact::open(path), options);
+  const format::Artifact artifact = openArtifact(path, options.shareWeights, options.threads);
+  Model model(artifact, options);
+  // A GPU has its own copy by now, and nobody is left who could save this one.
+  if (model.device().kind != DeviceKind::Cpu && artifact.program().regions.empty()) artifact.discardWeights();
+  return model;
 }
 
-const format::Artifact& Model::artifact() const { return state_->artifact; }
 const Signature& Model::signature() const { return state_->signature; }
 int Model::threads() const { return state_->parallelism.threads; }
 const DeviceFacts& Model::device() const { return state_->device(); }

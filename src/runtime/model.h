@@ -25,6 +25,8 @@ struct Options {
   int device = 0;
   RegionWatcher watchRegions;
   StepWatcher watchSteps;
+  /// For Model::load: the weights stay in the file, which must then not be written to.
+  bool shareWeights = false;
 };
 
 /// A compiled model, ready to run. Any number of threads may run it at once, and on the CPU also after
@@ -40,13 +42,13 @@ class Model {
 
   static Model load(const std::string& path, const Options& options = {});
 
-  const format::Artifact& artifact() const;
   const Signature& signature() const;
   int threads() const;
   const DeviceFacts& device() const;
 
   /// Takes inputs in the signature's order, with any strides and alignment, and throws InputError for a
   /// wrong one. The outputs are row-major and belong to the caller.
+  /// It passes checkpoints, and the model stays usable if one throws.
   /// If `profile` is given, a record of each launch is appended to it.
   std::vector<Tensor> run(std::span<const Tensor> inputs, Profile* profile = nullptr) const;
   std::vector<Tensor> run(const std::map<std::string, Tensor>& inputs, Profile* profile = nullptr) const;

@@ -37,7 +37,7 @@ Routine::Routine(const std::vector<std::unique_ptr<format::InstructionT>>& instr
       if constexpr (std::is_same_v<Action, format::LaunchT>) {
         steps_.emplace_back(BoundLaunch{action.kernel, appendTo(addresses_, action.buffers),
                                         appendTo(sizeRegisters_, action.sizes), action.tasks,
-                                        action.scratch_bytes, &action});
+                                        action.scratch_bytes, action.flops, action.bytes, &action});
       } else if constexpr (std::is_same_v<Action, format::RunRegionT>) {
         steps_.emplace_back(&action);
       } else {

@@ -17,6 +17,8 @@ struct BoundLaunch {
   std::span<const uint32_t> sizes;
   uint32_t tasks;
   uint32_t scratchBytes;
+  uint32_t flops;
+  uint32_t bytes;
   /// For faults and profiles.
   const format::LaunchT* source;
 };

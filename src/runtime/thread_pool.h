@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "runtime/team.h"
 
@@ -12,6 +13,9 @@ struct Parallelism {
   /// The CPUs that all runs share.
   int cpus = 1;
 };
+
+/// 0 threads means one for each available CPU. Throws InputError for a wrong number.
+Parallelism chooseParallelism(int threads);
 
 /// One run's use of the thread pool that all models share.
 ///
@@ -27,6 +31,14 @@ class PoolLease {
 
   /// Runs all tasks, and returns 0 or the fault that a kernel returned.
   int32_t run(const Job& job);
+  /// The same for a job that takes long: it is cut into up to `pieces`, with checkpoints between them.
+  int32_t runInPieces(const Job& job, int64_t pieces);
+
+  using PieceWork = std::function<void(int64_t piece, void* scratch)>;
+  /// Starts the pieces in order, with checkpoints between those of the calling thread. An exception ends the
+  /// work, and is thrown once the pieces under way are done. The scratch memory is as for a Job.
+  void forEachPiece(int64_t count, const PieceWork& work, std::byte* scratch = nullptr,
+                    int64_t scratchStride = 0);
 
  private:
   void tryAcquire();

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <cstdio>
@@ -12,12 +13,16 @@
 #include <random>
 
 #include "support/error.h"
+#include "support/progress.h"
+#include "support/protected_files.h"
 
 namespace kiln {
 namespace {
 
 constexpr mode_t kReadWriteForAll = 0666;
 constexpr int kMostLinks = 40;
+/// The disk is given this much at a time while the rest is still being made, so little is left for commit().
+constexpr size_t kBytesSentAtOnce = size_t{8} << 20;
 
 /// With its closing slash.
 std::string folderOf(const std::string& path) {
@@ -72,6 +77,8 @@ std::string AtomicFile::resolveDestination() const {
   }
   if (S_ISDIR(status.st_mode)) fail("it is a directory");
   if (!S_ISREG(status.st_mode)) fail("it is not a regular file");
+  if (const auto source = ProtectedFiles::find(path_))
+    fail(fmt::format("it would replace {}", quote(*source)));
   const std::unique_ptr<char, decltype(&std::free)> resolved(realpath(path_.c_str(), nullptr), std::free);
   if (!resolved) fail(lastSystemError());
   return resolved.get();
@@ -87,30 +94,48 @@ void AtomicFile::openBesideDestination() {
 
 void AtomicFile::append(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
-    const ssize_t written = write(file_.number(), bytes.data(), bytes.size());
+    const ssize_t written = write(file_.number(), bytes.data(), std::min(bytes.size(), kBytesSentAtOnce));
     if (written < 0 && errno == EINTR) continue;
     if (written < 0) fail(lastSystemError());
     bytes = bytes.subspan(written);
     size_ += written;
+    if (path_.empty() || size_ - sentSize_ < kBytesSentAtOnce) continue;
+    sync_file_range(file_.number(), static_cast<off_t>(sentSize_), 0, SYNC_FILE_RANGE_WRITE);
+    sentSize_ = size_;
+    checkpoint();
+  }
+}
+
+void AtomicFile::flush(const Descriptor& file) const {
+  while (fsync(file.number()) != 0) {
+    if (errno == EINVAL || errno == ENOTSUP) return;  // This file system has no such thing.
+    if (errno != EINTR) fail(lastSystemError());
   }
 }
 
 void AtomicFile::commit() {
   if (path_.empty()) return;
-  // A network file system may report a full disk only when a descriptor is closed.
-  const int copy = fcntl(file_.number(), F_DUPFD_CLOEXEC, 0);
-  if (copy < 0 || close(copy) != 0) fail(lastSystemError());
   // A private file stays private. Some file systems have no permissions to set.
   if (struct stat old{}; stat(destination_.c_str(), &old) == 0)
     fchmod(file_.number(), old.st_mode & ACCESSPERMS);
+  flush(file_);
+  // A network file system may report a full disk only when a descriptor is closed.
+  const int copy = fcntl(file_.number(), F_DUPFD_CLOEXEC, 0);
+  if (copy < 0 || close(copy) != 0) fail(lastSystemError());
+  checkpoint();
   if (temporaryPath_.empty()) {
     temporaryPath_ = temporaryPathBeside(destination_);
     if (linkat(AT_FDCWD, procPath(file_).c_str(), AT_FDCWD, temporaryPath_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
       fail(lastSystemError());
     }
+    // Some file systems record the count of links with the file, and not with the folder.
+    flush(file_);
   }
   if (std::rename(temporaryPath_.c_str(), destination_.c_str()) != 0) fail(lastSystemError());
   temporaryPath_.clear();
+  // One may be allowed to write to a folder and not to open it.
+  const Descriptor folder(open(folderOf(destination_).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder) flush(folder);
 }
 
 void writeFileAtomically(const std::string& path, std::span<const std::byte> bytes) {

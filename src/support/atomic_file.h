@@ -11,7 +11,7 @@
 namespace kiln {
 
 /// A file that appears whole or not at all. Until commit(), whatever is at the path stays as it is, and
-/// whoever has the old file open or mapped keeps it afterwards too.
+/// whoever has the old file open or mapped keeps it afterwards too. That holds through a power cut as well.
 /// Failures are InputErrors that name the path and the cause.
 class AtomicFile {
  public:
@@ -23,6 +23,7 @@ class AtomicFile {
 
   void append(std::span<const std::byte> bytes);
   void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
+  /// Returns once the file and its name are on the disk.
   void commit();
 
   uint64_t size() const { return size_; }
@@ -32,6 +33,7 @@ class AtomicFile {
   [[noreturn]] void fail(std::string_view cause) const;
   std::string resolveDestination() const;
   void openBesideDestination();
+  void flush(const Descriptor& file) const;
 
   std::string path_;
   std::string destination_;
@@ -39,6 +41,8 @@ class AtomicFile {
   std::string temporaryPath_;
   Descriptor file_;
   uint64_t size_ = 0;
+  /// The disk has been asked to take this much.
+  uint64_t sentSize_ = 0;
 };
 
 void writeFileAtomically(const std::string& path, std::span<const std::byte> bytes);

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <ctime>
 #include <utility>
 
 #include "support/progress_bar.h"
@@ -11,7 +12,14 @@
 namespace kiln {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+using Moment = std::chrono::nanoseconds;
+
+/// It is right to a few milliseconds, and takes a few nanoseconds to read.
+Moment coarseNow() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
 
 constexpr auto kInterval = std::chrono::milliseconds(100);
 constexpr auto kQuietTime = std::chrono::seconds(1);
@@ -20,7 +28,7 @@ constexpr auto kQuietTime = std::chrono::seconds(1);
 
 struct ProgressDisplay::State {
   ProgressBar bar;
-  Clock::time_point start = Clock::now();
+  Moment start = coarseNow();
   const char* stage = "starting";
   double fraction = 0;
 };
@@ -29,8 +37,9 @@ namespace {
 
 struct Watch {
   Interruptible::Check check = nullptr;
+  const std::atomic<bool>* cancelled = nullptr;
   ProgressDisplay::State* display = nullptr;
-  Clock::time_point next;
+  Moment next{};
 };
 
 constinit thread_local Watch watch;
@@ -39,8 +48,9 @@ constinit std::atomic<bool> isTerminalTaken = false;
 }  // namespace
 
 void checkpoint() {
+  if (watch.cancelled != nullptr && watch.cancelled->load(std::memory_order_relaxed)) throw Cancelled();
   if (watch.check == nullptr && watch.display == nullptr) return;
-  const Clock::time_point now = Clock::now();
+  const Moment now = coarseNow();
   if (now < watch.next) return;
   watch.next = now + kInterval;
   if (watch.check != nullptr) watch.check();
@@ -61,9 +71,16 @@ void advanceStage(uint64_t done, uint64_t total) {
   checkpoint();
 }
 
-Interruptible::Interruptible(Check check) : outer_(std::exchange(watch.check, check)) {}
+Interruptible::Interruptible(Check check) : outer_(std::exchange(watch.check, check)) {
+  // Short work is never checked, since that may mean waiting for Python's lock.
+  if (outer_ == nullptr) watch.next = coarseNow() + kInterval;
+}
 
 Interruptible::~Interruptible() { watch.check = outer_; }
+
+Cancellable::Cancellable(const std::atomic<bool>* flag) : outer_(std::exchange(watch.cancelled, flag)) {}
+
+Cancellable::~Cancellable() { watch.cancelled = outer_; }
 
 ProgressDisplay::ProgressDisplay() {
   auto state = std::make_unique<State>();

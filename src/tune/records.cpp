@@ -4,8 +4,8 @@
 
 #include "support/atomic_file.h"
 #include "support/error.h"
+#include "support/file_bytes.h"
 #include "support/file_kind.h"
-#include "support/mapped_file.h"
 
 namespace kiln::tune {
 namespace {
@@ -16,7 +16,7 @@ constexpr const char* kFormat = "tensorkiln-records";
 constexpr int64_t kVersion = 1;
 
 Json parseFile(const std::string& path) {
-  const auto file = MappedFile::open(path);
+  const auto file = FileBytes::read(path);
   const std::string_view text = file->text();
   // A fault in what is meant as records is shown with its place.
   Json json = Json::parse(text, nullptr, /*allow_exceptions=*/text.find(kFormat) != std::string_view::npos);

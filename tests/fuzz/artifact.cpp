@@ -42,7 +42,7 @@ void read(std::string_view input) {
   repairChecksums(bytes);
   AtomicFile file("");
   file.append(bytes);
-  const Artifact artifact(MappedFile::map(file.descriptor(), ""), "");
+  const Artifact artifact(FileBytes::map(file.descriptor(), file.size()), "");
   for (const auto& code : artifact.program().device_code) {
     decompress(code->binary);
     decompress(code->text);

@@ -147,7 +147,7 @@ def test_a_split_by_constants_has_no_limit():
     assert str(kiln.from_onnx(model)).count("slice(") == 2000
 
 
-def test_weights_beyond_4_gib_are_not_read_on_import(tmp_path):
+def test_weights_may_lie_beyond_4_gib(tmp_path):
     count = 2**31 + 1
     with open(tmp_path / "w.bin", "wb") as file:
         file.seek(4 * (count - 1))

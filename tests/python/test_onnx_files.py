@@ -196,21 +196,9 @@ def overwrite_constant(path, value, count):
     )
 
 
-def test_a_module_keeps_its_weights_when_a_small_file_is_written_over(tmp_path):
-    overwrite_constant(path := tmp_path / "model.onnx", 1, 10_000)
+@pytest.mark.parametrize("count", [10_000, 9_000_000])
+def test_a_module_keeps_its_weights_when_its_file_is_written_over(tmp_path, count):
+    overwrite_constant(path := tmp_path / "model.onnx", 1, count)
     module = kiln.from_onnx(path)
     overwrite_constant(path, 2, 10)
-    assert np.array_equal(kiln.compile(module)(), np.ones(10_000))
-
-
-def test_a_module_whose_large_file_is_written_over_says_so(tmp_path):
-    overwrite_constant(path := tmp_path / "model.onnx", 1, 9_000_000)
-    kept = kiln.from_onnx(path)
-    path.unlink()
-    overwrite_constant(path, 2, 9_000_000)
-    spoilt = kiln.from_onnx(path)
-    overwrite_constant(path, 3, 10)
-    assert np.all(kiln.compile(kept)() == 1)
-    for use in kiln.compile, str:
-        with pytest.raises(kiln.InputError, match="has changed since this module was imported"):
-            use(spoilt)
+    assert np.array_equal(kiln.compile(module)(), np.ones(count))

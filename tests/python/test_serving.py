@@ -205,6 +205,61 @@ def test_outputs_that_are_kept_take_about_their_own_size():
     run_python(PRELUDE + program)
 
 
+WIDE_MODEL = """
+    del os.environ["KILN_POISON"]
+    b = kiln.Builder()
+    data = b.input("x", "float32", ("n", 64))
+    up, down = (b.input(name, "float32", (64, 64)) for name in "ud")
+    scores = (data @ up) @ kiln.ops.transpose(data)
+    model = kiln.compile(b.finish([scores, (scores @ data) @ down]))
+    data = np.ones((2000, 64), np.float32)
+    model(data[:1], x, x)
+
+    def megabytes_kept(sizes):
+        before = status("RssAnon")
+        for size in sizes:
+            model(data[:size], x, x)
+        return (status("RssAnon") - before) / 1024
+"""
+
+
+@pytest.mark.parametrize(
+    "sizes", ["range(50, 2001, 50)", "range(2000, 0, -50)", "np.random.default_rng(0).permutation(41) * 50"]
+)
+def test_a_model_keeps_little_more_than_its_largest_run_needs(sizes):
+    needed, kept = (
+        float(run_python(f"{PRELUDE}{WIDE_MODEL}\n    print(megabytes_kept({each}))"))
+        for each in ("[2000]", sizes)
+    )
+    assert needed > 15 and kept < 1.4 * needed + 4
+
+
+def test_a_model_gives_back_what_one_large_run_took_and_outputs_that_come_back_late():
+    program = """
+    needed = megabytes_kept([2000])
+    before = status("RssAnon")
+    outputs = [model(data, x, x) for _ in range(6)]
+    del outputs
+    assert (status("RssAnon") - before) / 1024 < 0.4 * needed + 4
+    assert megabytes_kept([10] * 300) < -0.8 * needed
+    """
+    run_python(PRELUDE + WIDE_MODEL + program)
+
+
+def test_runs_of_one_size_take_no_new_memory():
+    program = """
+    def faults_of_runs(count):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        for _ in range(count):
+            latest = model(data[:700], x, x)
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    faults_of_runs(3)
+    assert faults_of_runs(300) < 2 * faults_of_runs(3) + 100
+    """
+    run_python(PRELUDE + WIDE_MODEL + program)
+
+
 def test_first_calls_from_many_threads_load_the_model_once(monkeypatch):
     model, load, loads = kiln.compile(network()), _runtime.Model, []
 

@@ -37,7 +37,7 @@ def rewrite(module: Module, pattern: Pattern, replace: Callable[[Builder, Match]
         finally:
             graph.root.is_open = False
 
-    return Module(module._graph.rewrite(rule))
+    return Module(module._graph.rewrite(rule), module._sources)
 
 
 def _replacement(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from onnx import helper, numpy_helper
 from .. import _compiler, _runtime
 from .._arrays import Array
 from .._errors import ArtifactError, ModelError
-from .._files import bytes_of, offsets_of, replacing, write_weights
+from .._files import bytes_of, offsets_of, replacing, temporary_beside, write_weights
 from .._module import warn
 from .blocks import Exporter, declare, export_operator
 from .graph import IR_VERSION, SMALL_BYTES, Inexpressible, Shared, Tensor, element_type
@@ -46,24 +47,48 @@ class Exported:
             self.model.graph.initializer, self.weights, offsets_of(self.weights), strict=False
         ):
             tensor.data_location = onnx.TensorProto.EXTERNAL
+            del tensor.external_data[:]
             for key, value in ("location", location), ("offset", offset), ("length", weight.nbytes):
                 tensor.external_data.add(key=key, value=str(value))
         return self.model
+
+    def needs_data_file(self, external_data: bool) -> bool:
+        return bool(self.weights) and (external_data or not self.fits_one_message)
 
     def save(self, path: str, external_data: bool) -> onnx.ModelProto:
         if os.path.isdir(path):
             raise ArtifactError(f'cannot write "{path}": it is a folder')
         try:
-            with replacing(path) as file:
-                if self.weights and (external_data or not self.fits_one_message):
-                    file.write(self.pointing_to(f"{os.path.basename(path)}.data").SerializeToString())
-                    with replacing(f"{path}.data") as data:
-                        write_weights(data, self.weights)
-                else:
+            if not self.needs_data_file(external_data):
+                with replacing(path) as file:
                     file.write(self.inline().SerializeToString())
+            elif os.path.isfile(path) and os.path.isfile(f"{path}.data"):
+                self._replace_both(path)
+            else:
+                self._write_both(path, f"{path}.data")
         except (OSError, ValueError) as error:
             raise ArtifactError(f'cannot write "{path}": {getattr(error, "strerror", error)}') from None
         return self.model
+
+    def _write_both(self, path: str, data_path: str) -> None:
+        with replacing(path) as file:
+            file.write(self.pointing_to(os.path.basename(data_path)).SerializeToString())
+            with replacing(data_path) as data:
+                write_weights(data, self.weights)
+
+    def _replace_both(self, path: str) -> None:
+        """Two files cannot be replaced at once, and the old graph must never meet the new weights. So the
+        model first moves to weights under another name, and then back."""
+        interim, old = temporary_beside(path), os.stat(path)
+        try:
+            self._write_both(path, interim)
+        except BaseException:
+            if os.path.samestat(os.stat(path), old):
+                with contextlib.suppress(OSError):
+                    os.unlink(interim)
+            raise
+        self._write_both(path, f"{path}.data")
+        os.unlink(interim)
 
 
 def export(original: _compiler.Module) -> Exported:

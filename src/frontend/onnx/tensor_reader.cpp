@@ -108,6 +108,15 @@ fs::path resolveExternal(const fs::path& model, std::string_view location) {
   throw ModelError("keeps its data in {}, which links out of the model's folder", quote(location));
 }
 
+template <typename Action>
+auto withExternalErrors(const Action& action) {
+  try {
+    return action();
+  } catch (const InputError& error) {
+    throw ModelError("has external data, but {}", error.what());
+  }
+}
+
 }  // namespace
 
 DType dtypeOf(int64_t elementType) {
@@ -138,11 +147,11 @@ Tensor TensorReader::readDense(std::string_view message) {
     const auto file = openExternal(location);
     const size_t offset = externalNumber(fields, "offset", 0);
     checkAmount(fields.shape, bytes, externalNumber(fields, "length", bytes), "bytes");
-    if (offset > file->bytes().size() || bytes > file->bytes().size() - offset) {
+    if (offset > file->size() || bytes > file->size() - offset) {
       throw ModelError("needs {} bytes at offset {} of {}, which has only {}", bytes, offset, quote(location),
-                       file->bytes().size());
+                       file->size());
     }
-    return {dtype, fields.shape, file->bytes().data() + offset, file};
+    return {dtype, fields.shape, withExternalErrors([&] { return file->fetch(offset, bytes).data(); }), file};
   }
   if (fields.raw) {
     checkAmount(fields.shape, bytes, fields.raw->size(), "bytes");
@@ -192,17 +201,35 @@ Tensor TensorReader::readSparse(std::string_view message) {
   return dense;
 }
 
-std::shared_ptr<const MappedFile> TensorReader::openExternal(std::string_view location) {
+std::shared_ptr<FileCopy> TensorReader::openExternal(std::string_view location) {
   if (!modelPath_) {
     throw ModelError("keeps its data in the file {}\n  hint: import the model by its path", quote(location));
   }
-  std::shared_ptr<const MappedFile>& file = files_[location];
+  if (const auto found = files_->find(location); found != files_->end()) return found->second;
+  const fs::path path = resolveExternal(*modelPath_, location);
+  return (*files_)[location] = withExternalErrors([&] { return std::make_shared<FileCopy>(path); });
+}
+
+std::set<std::string> TensorReader::filesRead() const {
+  std::set<std::string> paths;
+  for (const auto& [location, file] : *files_) paths.insert(file->path());
+  return paths;
+}
+
+std::optional<std::string> TensorReader::externalFileOf(const StoredTensor& stored) const {
+  if (stored.isSparse || !modelPath_) return std::nullopt;
   try {
-    if (!file) file = open_(resolveExternal(*modelPath_, location));
-  } catch (const InputError& error) {
-    throw ModelError("has external data, but {}", error.what());
+    std::map<std::string_view, std::string_view> entries;
+    for (Fields field(stored.message); field.next();) {
+      if (field.number() == 13) readEntry(field.bytes(), entries);
+    }
+    if (!entries.contains("location")) return std::nullopt;
+    const auto known = files_->find(entries["location"]);
+    if (known != files_->end()) return known->second->path();
+    return resolveExternal(*modelPath_, entries["location"]);
+  } catch (const ModelError&) {
+    return std::nullopt;  // A tensor that is not needed may be wrong.
   }
-  return file;
 }
 
 }  // namespace kiln::frontend::onnx

@@ -57,6 +57,7 @@ class CudaQueue final : public GpuQueue {
 
   void begin() override {
     scope_.emplace(context_);
+    GpuQueue::begin();
     batchIsWholeRun_ = true;
   }
 

@@ -20,6 +20,7 @@ struct Grid {
 /// device is still to use it.
 class GpuQueue : public Queue {
  public:
+  void begin() override { blocks_->beginRun(); }
   Buffer allocate(int64_t bytes) override;
   Buffer bindInput(const Tensor& input, int64_t bytes, Place place) override;
   Tensor takeOutput(DType dtype, Tensor::Dims shape, Buffer buffer) override;

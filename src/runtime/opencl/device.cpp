@@ -61,7 +61,10 @@ class OpenClQueue final : public GpuQueue {
         queue_(device.context.createQueue()),
         kernels_(device.program.kernels.size()) {}
 
-  void begin() override { refuseAfterFork(); }
+  void begin() override {
+    refuseAfterFork();
+    GpuQueue::begin();
+  }
 
   void finish() override {
     throwAnyFault();

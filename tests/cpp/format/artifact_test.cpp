@@ -76,8 +76,23 @@ TEST(Artifact, NoticesAnyChangedByte) {
       EXPECT_THROW(Artifact::open(changed(offset)), ArtifactError) << offset;
     }
   }
-  const Artifact badWeights = Artifact::open(changed(trailer.weights.offset + 5));
-  EXPECT_THAT([&] { badWeights.checkWeights(); }, fails<ArtifactError>("checksum of its weights"));
+  const std::string badWeights = changed(trailer.weights.offset + 5);
+  for (const auto weights : {Artifact::Weights::Copied, Artifact::Weights::Shared})
+    EXPECT_THAT([&] { Artifact::open(badWeights, weights); },
+                fails<ArtifactError>("checksum of its weights"));
+  EXPECT_EQ(Artifact::open(badWeights, Artifact::Weights::Unread).program().inputs.at(0)->name, "x");
+}
+
+TEST(Artifact, IsCheckedWhateverTheOrderOfItsPieces) {
+  const TemporaryFolder folder;
+  std::string weights(size_t{7} << 20, '\0');
+  for (size_t i = 0; i < weights.size(); i += 1001) weights[i] = static_cast<char>(i);
+  writeSample(folder / "model.so", weights);
+  const auto backwards = [](int64_t count, const auto& read) {
+    while (count > 0) read(--count);
+  };
+  EXPECT_TRUE(textOf(Artifact::open(folder / "model.so", Artifact::Weights::Copied, backwards).weights())
+                  .ends_with(weights));
 }
 
 TEST(Artifact, SaysWhatAWrongFileIs) {

@@ -12,7 +12,7 @@ namespace kiln::frontend::onnx {
 namespace {
 
 Tensor readTensor(const std::string& message) {
-  return TensorReader(nullptr, std::nullopt, MappedFile::open).read({.message = message});
+  return TensorReader(nullptr, std::nullopt).read({.message = message});
 }
 
 TEST(Wire, RepeatedFieldsMayBePackedOrNot) {

@@ -16,7 +16,7 @@ inline Tensor vectorOf(const Values& values) {
 /// Joins a program to the kernels of kernels.c.
 inline Artifact link(const Assembler& assembler, const Values& weights = {},
                      const char* kernels = KERNELS_1) {
-  ArtifactWriter writer(assembler.program, MappedFile::open(kernels)->bytes(), "");
+  ArtifactWriter writer(assembler.program, FileBytes::read(kernels)->bytes(), "");
   writer.writeWeights(0, std::as_bytes(std::span(weights)));
   return writer.finish();
 }

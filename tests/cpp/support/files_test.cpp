@@ -5,35 +5,52 @@
 
 #include "../testing.h"
 #include "support/atomic_file.h"
-#include "support/mapped_file.h"
+#include "support/file_bytes.h"
+#include "support/file_copy.h"
 
 namespace kiln::test {
 namespace {
 
-std::string textOf(const MappedFile& file) {
+std::string textOf(const FileBytes& file) {
   return {reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size()};
 }
 
-TEST(MappedFile, ReadsFilesOfAnySize) {
+TEST(FileBytes, ReadsFilesOfAnySize) {
   const TemporaryFolder folder;
-  EXPECT_EQ(textOf(*MappedFile::open(folder.write("a b é", "hello"))), "hello");
-  EXPECT_TRUE(MappedFile::open(folder.write("empty", ""))->bytes().empty());
+  EXPECT_EQ(textOf(*FileBytes::read(folder.write("a b é", "hello"))), "hello");
+  EXPECT_TRUE(FileBytes::read(folder.write("empty", ""))->bytes().empty());
 }
 
-TEST(MappedFile, NamesThePathAndTheCause) {
+TEST(FileBytes, NamesThePathAndTheCause) {
   const TemporaryFolder folder;
   ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0600), 0);
   const std::string withNull = folder.write("file", "") + '\0';
-  EXPECT_THAT([&] { MappedFile::open(folder / "absent"); }, fails<InputError>("absent\": No such file"));
-  EXPECT_THAT([&] { MappedFile::open(folder.path()); }, fails<InputError>("it is a directory"));
-  EXPECT_THAT([&] { MappedFile::open(folder / "pipe"); }, fails<InputError>("not a regular file"));
-  EXPECT_THAT([&] { MappedFile::open(withNull); }, fails<InputError>("null character"));
+  EXPECT_THAT([&] { FileBytes::read(folder / "absent"); }, fails<InputError>("absent\": No such file"));
+  EXPECT_THAT([&] { FileBytes::read(folder.path()); }, fails<InputError>("it is a directory"));
+  EXPECT_THAT([&] { FileBytes::read(folder / "pipe"); }, fails<InputError>("not a regular file"));
+  EXPECT_THAT([&] { FileBytes::read(withNull); }, fails<InputError>("null character"));
+}
+
+TEST(FileCopy, KeepsWhatItFetchedAndMixesNoVersions) {
+  const TemporaryFolder folder;
+  constexpr size_t kSize = (size_t{5} << 20) + 3;
+  for (const uint64_t mostBytesInMemory : {FileCopy::kMostBytesInMemory, uint64_t{0}}) {
+    const std::string path = folder.write("file", "start" + std::string(kSize - 8, ' ') + "end");
+    FileCopy copy(path, mostBytesInMemory);
+    copy.fetch(0, 5);
+    copy.fetch(kSize - 3, 3);
+    folder.write("file", "other");
+    EXPECT_TRUE(copy.contents().text().starts_with("start"));
+    EXPECT_TRUE(copy.contents().text().ends_with("end"));
+    EXPECT_NO_THROW(copy.fetch(1, 2));
+    EXPECT_THAT([&] { copy.fetch(kSize / 2, 1); }, fails<InputError>("it changed while it was being read"));
+  }
 }
 
 TEST(AtomicFile, ChangesNothingUntilCommitted) {
   const TemporaryFolder folder;
   const std::string path = folder.write("file", "old");
-  const auto old = MappedFile::open(path);
+  const auto old = FileBytes::read(path);
   AtomicFile file(path);
   file.append("ne");
   file.append("w");
