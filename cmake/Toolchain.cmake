@@ -15,6 +15,9 @@ if(KILN_CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${KILN_CCACHE})
 endif()
 
+# The cache of torch.compile tells builds apart by it.
+add_link_options(LINKER:--build-id)
+
 include(CheckLinkerFlag)
 check_linker_flag(CXX -fuse-ld=mold KILN_HAS_MOLD)
 if(KILN_HAS_MOLD)

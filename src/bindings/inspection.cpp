@@ -1,6 +1,7 @@
 #include "bindings/builder.h"
 #include "bindings/convert.h"
 #include "bindings/ir_casters.h"
+#include "driver/build_id.h"
 #include "ir/structure.h"
 #include "ir/verifier.h"
 #include "ops/table.h"
@@ -87,6 +88,7 @@ void bindInspection(nb::module_& module) {
       .def("functions", bodiesOf)
       .def("output_names", outputNamesOf)
       .def("rewrite", rewriteModule);
+  module.def("build_id", driver::buildId);
   module.def("check_operator_name", checkOperatorName);
 }
 

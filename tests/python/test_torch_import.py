@@ -291,3 +291,38 @@ def test_sizes_that_depend_on_data():
 
     model = check(select, torch.randn(5, 3))
     assert_runs_like(model, select, -torch.rand(5, 3))
+
+
+def test_the_module_has_the_weights_that_were_imported():
+    net, x = nn.Linear(64, 64).eval(), torch.ones(2, 64)
+    module, expected = kiln.from_torch(net, (x,)), eager(net, x)
+    net.load_state_dict(nn.Linear(64, 64).state_dict())
+    net.bias.detach().numpy().fill(7)
+    assert_same(run(kiln.compile(module), x), expected)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.squeeze().softmax(0),
+        lambda x: x.squeeze(0) + 1,
+        lambda x: x.squeeze((0, 1)),
+        lambda x: x * 2 if x.shape[0] == 1 else x * 3,
+        lambda x: x - x.mean(0) if x.size(0) > 1 else x,
+    ],
+)
+def test_a_size_of_one_that_changes_the_meaning_is_refused(function):
+    model = check(function, torch.zeros(3, 2), dynamic_shapes=({0: torch.export.Dim("batch")},))
+    assert_runs_like(model, function, torch.rand(2, 2))
+    with pytest.raises(kiln.InputError, match=r"size is 1|size batch of 1"):
+        model(torch.rand(1, 2))
+
+
+def test_a_shortcut_for_a_size_of_one_is_no_obstacle():
+    def total(x):
+        return x[0] if x.shape[0] == 1 else x.sum(0) if x.shape[0] > 0 else x.new_ones(2)
+
+    model = check(total, torch.rand(3, 2), dynamic_shapes=({0: torch.export.Dim("batch")},))
+    assert_runs_like(model, total, torch.rand(1, 2))
+    with pytest.raises(kiln.InputError, match="size batch of 0"):
+        model(torch.rand(0, 2))

@@ -12,6 +12,7 @@ from . import torchscript
 from .conversions.layers import TRAINING_HINT
 from .program import convert_program, input_names, pytorch_errors
 from .signature import Dimensions
+from .small_sizes import Example
 
 
 def import_model(
@@ -50,9 +51,8 @@ def _export_and_convert(
     leaves = torch.utils._pytree.tree_leaves((args, kwargs))
     names = _dimension_names(model, args, kwargs, dynamic_shapes)
     pairs = zip(input_names(program), leaves, strict=True)
-    return convert_program(
-        program, {name: names[id(leaf)] for name, leaf in pairs if id(leaf) in names}, state
-    )
+    shapes = {name: names[id(leaf)] for name, leaf in pairs if id(leaf) in names}
+    return convert_program(program, shapes, state, exported_from=Example(model, args, kwargs))
 
 
 def _check_examples(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -29,8 +29,8 @@ def for_export() -> Table:
     return _with_ours(dict(torch.export.default_decompositions().items()))
 
 
-def for_compile() -> Table:
-    return _with_ours(dict(core_aten_decompositions().items()))
+def for_compile(overrides: Table) -> Table:
+    return {**_with_ours(_core()), **overrides, **_USERS}
 
 
 def register_for_user(operator: Any) -> Callable[[Any], Any]:
@@ -57,6 +57,11 @@ def register_for_user(operator: Any) -> Callable[[Any], Any]:
 def _with_ours(defaults: Table) -> Table:
     table = {**defaults, **_extras(), **DEFINITIONS}
     return {**{op: rule for op, rule in table.items() if operator_name(op) not in CONVERSIONS}, **_USERS}
+
+
+@functools.cache
+def _core() -> Table:
+    return dict(core_aten_decompositions().items())
 
 
 @functools.cache

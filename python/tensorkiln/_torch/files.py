@@ -12,6 +12,7 @@ from .. import _compiler
 from .._errors import InputError, ModelError
 from . import torchscript
 from .program import convert_program, pytorch_errors
+from .small_sizes import Example
 
 Shapes = Mapping[str, Sequence[int | str]]
 
@@ -28,7 +29,7 @@ def import_file(path: str, shapes: Shapes) -> _compiler.Module:
         raise ModelError(f'"{path}" is a checkpoint, not a model\n{_SAVING_HINT}')
     with pytorch_errors(f'load "{path}"'), open(path, "rb") as file:
         program = torch.export.load(file)
-    return convert_program(program, shapes)
+    return convert_program(program, shapes, owns_weights=True)
 
 
 def _list_archive(path: str) -> list[str]:
@@ -62,7 +63,7 @@ def _import_torchscript(path: str, shapes: Shapes) -> _compiler.Module:
         dynamic[examples[name]] = dict.fromkeys(named, torch.export.Dim.DYNAMIC)
     with pytorch_errors("export the model"), torch.no_grad():
         program = torch.export.export(model, args, dynamic_shapes=dynamic, strict=False)
-    return convert_program(program, shapes)
+    return convert_program(program, shapes, exported_from=Example(model, args, {}), owns_weights=True)
 
 
 class _ShapeReader(pickle.Unpickler):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -19,30 +20,50 @@ from .tensors import DTYPES, Constants, dtype_name
 _MAX_PLACES_SHOWN = 8
 
 
-class Scope:
-    """One block of the graph that is being built."""
+Expand = Callable[[torch.fx.Node], torch.fx.GraphModule | None]
 
-    def __init__(self, outer: Scope | None = None) -> None:
-        self.builder: Builder = Builder(outer.builder) if outer else Builder()
-        self.symbols: Symbols = Symbols(self.builder, outer.symbols if outer else None)
-        self.constants: Constants = outer.constants if outer else Constants()
+
+class Scope:
+    """One block of the graph that is being built. `expand` gives a graph to convert in a node's place."""
+
+    def __init__(self, constants: Constants | None = None, expand: Expand = lambda _: None) -> None:
+        self.builder = Builder()
+        self.symbols = Symbols(self.builder)
+        self.constants = constants or Constants()
         self.values: dict[torch.fx.Node, Any] = {}
+        self._expand = expand
 
     def nested(self) -> Scope:
-        return Scope(self)
+        inner = self._beside()
+        inner.builder = Builder(self.builder)
+        inner.symbols = Symbols(inner.builder, self.symbols)
+        return inner
 
     def run(self, module: torch.fx.GraphModule, arguments: Sequence[object]) -> list[Any]:
         """Adds the graph's nodes, and returns its results."""
         self.values.update(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
         for node in module.graph.nodes:
             if node.op == "get_attr":
-                held = operator.attrgetter(node.target)(module)
-                is_tensor = isinstance(held, torch.Tensor)
-                self.values[node] = self.constants.view(node.target, held) if is_tensor else held
+                self.values[node] = self.read_attribute(module, node)
             elif node.op == "call_function" and not _is_arithmetic_on_numbers(node):
-                self.values[node] = self._convert_with_origin(node)
+                self.check_can_convert(node)
+                self.values[node] = self.convert(node)
         results = self._look_up(module.graph.output_node().args[0])
         return list(results) if isinstance(results, list | tuple) else [results]
+
+    def read_attribute(self, module: torch.fx.GraphModule, node: torch.fx.Node) -> Any:
+        held = operator.attrgetter(node.target)(module)
+        return self.constants.add(node.target, held) if isinstance(held, torch.Tensor) else held
+
+    def check_can_convert(self, node: torch.fx.Node) -> None:
+        if node.target is not operator.getitem and self._expand(node) is None and not _has_conversion(node):
+            raise ModelError(f"there is no conversion for {node.target}")
+
+    def _beside(self) -> Scope:
+        """For another graph's nodes in the same block."""
+        other = copy.copy(self)
+        other.values = {}
+        return other
 
     def _look_up(self, argument: Any) -> Any:
         def find(node: torch.fx.Node) -> Any:
@@ -53,7 +74,7 @@ class Scope:
 
         return torch.fx.map_arg(argument, find)
 
-    def _convert_with_origin(self, node: torch.fx.Node) -> Any:
+    def convert(self, node: torch.fx.Node) -> Any:
         if node.target is operator.getitem:
             return self.values[node.args[0]][node.args[1]]
         origin = "/".join(filter(None, (module_path(node), node.name)))
@@ -64,6 +85,13 @@ class Scope:
             raise ModelError(f'node "{origin}" ({node.target}) {error}') from None
 
     def _convert(self, node: torch.fx.Node) -> Any:
+        if (graph := self._expand(node)) is not None:
+            results = self._beside().run(graph, self._look_up(node.all_input_nodes))
+            if not isinstance(node.meta.get("val"), list | tuple):
+                return results[0]
+            # A definition need not give a result that only gradients use.
+            used = {user.args[1] for user in node.users if user.users}
+            return [result if part in used else None for part, result in enumerate(results)]
         args, options = list(self._look_up(node.args)), dict(self._look_up(node.kwargs))
         schema = node.target._schema.arguments if isinstance(node.target, torch._ops.OpOverload) else []
         for parameter in schema[len(args) :]:
@@ -122,12 +150,16 @@ def check_support(module: torch.fx.GraphModule) -> None:
 def _problem_with(node: torch.fx.Node) -> str | None:
     if node.target is operator.getitem or _is_arithmetic_on_numbers(node):
         return None
-    if conversion_name(node) not in CONVERSIONS:
+    if not _has_conversion(node):
         return f"{node.target}{' on complex numbers' * conversion_name(node).startswith('complex:')}"
     result = node.meta.get("val")
     if isinstance(result, torch.Tensor) and result.dtype.to_real() not in DTYPES:
         return f"{node.target} giving {result.dtype}"
     return None
+
+
+def _has_conversion(node: torch.fx.Node) -> bool:
+    return conversion_name(node) in CONVERSIONS
 
 
 def _is_arithmetic_on_numbers(node: torch.fx.Node) -> bool:

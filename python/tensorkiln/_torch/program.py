@@ -11,14 +11,15 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from .. import _compiler
-from .._compiler import Symbolic, Value
+from .._compiler import Symbolic, Value, size_max
 from .._errors import Error, InputError, ModelError
 from . import decompositions
 from .conversions.layers import TRAINING_HINT
 from .graph import Scope, check_support
 from .signature import Dimensions, Signature
+from .small_sizes import Example, sizes_that_differ
 from .symbols import SYMBOLIC
-from .tensors import WeightInputs, scalar
+from .tensors import Constants, WeightInputs, scalar
 
 
 @contextmanager
@@ -47,8 +48,11 @@ def convert_program(
     program: torch.export.ExportedProgram,
     shapes: Mapping[str, Dimensions],
     state: Mapping[str, Any] | None = None,
+    *,
+    exported_from: Example | None = None,
+    owns_weights: bool = False,
 ) -> _compiler.Module:
-    """The weights that are in `state` become inputs."""
+    """The weights that are in `state` become inputs. The others are copied, unless nobody else has them."""
     names = input_names(program)
     if unknown := [name for name in shapes if name not in names]:
         raise InputError(f'the model has no input "{unknown[0]}"; it has {names}')
@@ -57,7 +61,7 @@ def convert_program(
     _check_stateless(functional)
     check_support(functional.graph_module)
 
-    scope = Scope()
+    scope = Scope(constants=Constants(copies=not owns_weights))
     signature = Signature(scope)
     weights = {**functional.state_dict, **functional.constants}
     weight_inputs = WeightInputs(state or {}, names)
@@ -73,10 +77,16 @@ def convert_program(
         elif isinstance(weights.get(spec.target), torch.Tensor):
             weight = weights[spec.target]
             as_input = weight_inputs.find(weight) if node.users else None
-            arguments.append(scope.constants.view(spec.target, weight) if as_input is None else as_input)
+            arguments.append(scope.constants.add(spec.target, weight) if as_input is None else as_input)
         else:
             raise ModelError(f'the model holds "{spec.target or node.name}", which is not a tensor')
     _require_guards(scope, program)
+    for symbol, size in sizes_that_differ(program, exported_from) if exported_from else []:
+        ours = scope.symbols.size_of(symbol)
+        message = (
+            f"has a size {ours} of {size}, at which the model takes another path than it was exported on"
+        )
+        scope.builder.require(size_max(ours - size, size - ours) - 1, message, [])
 
     results = zip(
         functional.graph_signature.output_specs, scope.run(functional.graph_module, arguments), strict=True

@@ -88,7 +88,7 @@ class Symbols:
             offset, factor = expr.subs(symbol, 0), expr.coeff(symbol)
             if not factor.is_Integer or (expr - offset - factor * symbol).expand() != 0:
                 raise ModelError(f"has {what} of {expr}, from which {symbol} cannot be worked out")
-            self._sizes[symbol] = (size - self._size(offset)) // int(factor)
+            self._sizes[symbol] = (size - self.size_of(offset)) // int(factor)
         expected = self.size(number)
         slack = _RELATIONS["Equality"](size - expected)
         self._builder.require(slack, f"has {what} of {{}}, where the model needs {{}}", [size, expected])
@@ -108,13 +108,13 @@ class Symbols:
     def size(self, number: Any) -> Size:
         if isinstance(number, torch.SymBool):
             return size_min(size_max(self.slack(number.node.expr) + 1, 0), 1)
-        return self._size(number.node.expr) if isinstance(number, torch.SymInt) else int(number)
+        return self.size_of(number.node.expr) if isinstance(number, torch.SymInt) else int(number)
 
     def slack(self, condition: Any) -> Size:
         """A size that is negative exactly where a SymPy condition is false."""
         name = type(condition).__name__
         if name in _RELATIONS and all(side.is_integer for side in condition.args):
-            return _RELATIONS[name](self._size(condition.lhs) - self._size(condition.rhs))
+            return _RELATIONS[name](self.size_of(condition.lhs) - self.size_of(condition.rhs))
         if name in _RELATIONS:
             return self._builder.read_sizes(self._builder.cast(self._truth(condition), "int64"), 0, 1)[0] - 1
         if name in ("And", "Or"):
@@ -135,16 +135,16 @@ class Symbols:
         sides = [self._real(condition.lts), self._real(condition.gts)]
         return apply("less" if name.startswith("Strict") else "less_equal", sides)
 
-    def _size(self, expr: Any) -> Size:
+    def size_of(self, expr: Any) -> Size:
         name = type(expr).__name__
         if expr.is_Integer:
             return int(expr)
         if expr in self._sizes:
             return self._sizes[expr]
         if name in _SIZE_FUNCTIONS and all(operand.is_integer for operand in expr.args):
-            return functools.reduce(_SIZE_FUNCTIONS[name], map(self._size, expr.args))
+            return functools.reduce(_SIZE_FUNCTIONS[name], map(self.size_of, expr.args))
         if name in ("Pow", "PowByNatural") and expr.args[1].is_Integer and expr.args[1] > 0:
-            return functools.reduce(operator.mul, [self._size(expr.args[0])] * int(expr.args[1]))
+            return functools.reduce(operator.mul, [self.size_of(expr.args[0])] * int(expr.args[1]))
         if name == "Piecewise" and [piece.expr for piece in expr.args] == [1, 0]:
             return size_min(size_max(self.slack(expr.args[0].cond) + 1, 0), 1)
         # What is left passes through floats, as a size scaled by 1.5 does.
@@ -158,7 +158,7 @@ class Symbols:
         if expr in self._reals:
             return self._reals[expr]
         if expr.is_integer:
-            return self._builder.cast(self._builder.sizes([self._size(expr)], []), "float64")
+            return self._builder.cast(self._builder.sizes([self.size_of(expr)], []), "float64")
         return self._real_function(expr)
 
     def _real_function(self, expr: Any) -> Value:

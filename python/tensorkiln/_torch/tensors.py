@@ -39,22 +39,26 @@ def scalar(dtype: str, number: float) -> Value:
 
 
 class Constants:
-    """Views of tensors' own memory. Tied weights become one constant."""
+    """Tied weights become one constant. Without `copies`, tensors must not change until they are compiled."""
 
-    def __init__(self) -> None:
-        self._known: dict[object, Value] = {}
+    def __init__(self, copies: bool = True) -> None:
+        self._copies = copies
+        # The tensor is kept so that no other takes its address.
+        self._known: dict[object, tuple[torch.Tensor, Value]] = {}
 
-    def view(self, name: str, tensor: torch.Tensor) -> Value:
+    def add(self, name: str, tensor: torch.Tensor) -> Value:
         if tensor.is_complex():
             tensor = torch.view_as_real(tensor.resolve_conj())
         if tensor.is_meta or tensor.layout != torch.strided or tensor.dtype not in DTYPES:
             kind = f"{tensor.dtype}, {tensor.layout}, on {tensor.device}"
             raise ModelError(f'weight "{name}" is not a dense tensor of plain numbers in memory: {kind}')
-        tensor = tensor.detach().resolve_neg().cpu()
-        key = _place_of(tensor)
+        key = _place_of(tensor), tensor.device, tensor.is_neg()
         if key not in self._known:
-            self._known[key] = _compiler.constant(name, (tensor, False))
-        return self._known[key]
+            on_host = tensor.detach().resolve_neg().cpu()
+            if self._copies and on_host.data_ptr() == tensor.data_ptr():
+                on_host = _copy_of(on_host)
+            self._known[key] = tensor, _compiler.constant(name, (on_host, False))
+        return self._known[key][1]
 
 
 class WeightInputs:
@@ -80,6 +84,12 @@ class WeightInputs:
 
     def values(self) -> list[Value]:
         return [self._inputs[name] for name in self._names.values() if name in self._inputs]
+
+
+def _copy_of(tensor: torch.Tensor) -> torch.Tensor:
+    """An axis that is broadcast stays so."""
+    distinct = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+    return distinct.clone().expand(tensor.shape)
 
 
 def _place_of(tensor: torch.Tensor) -> object:

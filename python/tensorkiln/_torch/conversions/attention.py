@@ -1,6 +1,7 @@
 """Scaled dot-product attention, in the form that the back end makes one kernel of."""
 
 import math
+from typing import Any
 
 from ..._compiler import Value
 from ..._errors import ModelError
@@ -31,10 +32,10 @@ def _scores(call: Call, query: Value, key: Value) -> Value:
     return call.apply("mul", call.builder.matmul(query, columns), call.value(scale, query.dtype))
 
 
-@converts("scaled_dot_product_attention")
-def _attention(
+def _attend(
     call: Call, query: Value, key: Value, value: Value, mask: Value | None, dropout: float, is_causal: bool
-) -> Value:
+) -> tuple[Value, Value]:
+    """The result, and the scores whose softmax weighs the values."""
     if dropout > 0:
         raise ModelError(f"applies dropout, as in training mode\n{TRAINING_HINT}")
     builder, query = call.builder, call.promoted(query)
@@ -49,23 +50,31 @@ def _attention(
         rows, columns = (builder.iota(size) for size in scores.shape[-2:])
         is_visible = call.apply("less_equal", columns, call.along(rows, 0, 2))
         bias = call.apply("select", is_visible, mask or zero, -math.inf)
-    weights = builder.softmax(scores if bias is None else call.apply("add", scores, bias), [-1])
+    scores = scores if bias is None else call.apply("add", scores, bias)
     # As in PyTorch's kernels, the weights are rounded to the type of the values.
-    result = builder.matmul(call.promoted(weights), value)
+    result = builder.matmul(call.promoted(builder.softmax(scores, [-1])), value)
     if mask is None or bias is None:
-        return result
+        return result, scores
     # A query that may see no key gives zeros, where softmax gives NaN.
     is_blind = call.apply(
         "equal", builder.reduce("reduce_max", call.at_least_1d(bias), [-1], True), -math.inf
     )
-    return call.apply("select", is_blind, zero, result)
+    return call.apply("select", is_blind, zero, result), scores
+
+
+@converts("scaled_dot_product_attention")
+def _attention(call: Call, *arguments: Any) -> Value:
+    return _attend(call, *arguments)[0]
 
 
 @converts("_scaled_dot_product_flash_attention_for_cpu")
 def _flash_attention(
     call: Call, query: Value, key: Value, value: Value, dropout: float, is_causal: bool
-) -> list[Value | None]:
-    """torch.compile gives this form. Only gradients need its second result."""
-    if any(user.args[1] == 1 and user.users for user in call.node.users):
-        raise ModelError("has its log-sum-exp used, which is not supported")
-    return [_attention(call, query, key, value, call.options["attn_mask"], dropout, is_causal), None]
+) -> list[Value]:
+    """torch.compile gives this form. Gradients need its second result, the log of softmax's divisor."""
+    result, scores = _attend(call, query, key, value, call.options["attn_mask"], dropout, is_causal)
+    builder, highest = call.builder, call.builder.reduce("reduce_max", scores, [-1], True)
+    total = builder.reduce("reduce_sum", call.apply("exp", call.apply("sub", scores, highest)), [-1], True)
+    log_sum = call.apply("add", highest, call.apply("log", total))
+    log_sum = call.apply("select", call.apply("equal", highest, -math.inf), 0, log_sum)
+    return [result, builder.reshape(log_sum, log_sum.shape[:-1])]

@@ -5,7 +5,7 @@ from ..call import Call, converts
 from ..tensors import Operand, is_float
 
 
-@converts("alias clone detach lift_fresh_copy _to_copy prims.convert_element_type")
+@converts("alias clone detach lift_fresh_copy _to_copy prims.convert_element_type prims.copy_strided")
 def _same(_call: Call, x: Value, *_: object) -> Value:
     return x
 

@@ -4,16 +4,30 @@ import functools
 import math
 from collections.abc import Sequence
 
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
 from ..._compiler import Value, size_max, size_min
 from ..._errors import ModelError
 from ..._graph.sizes import from_start, slice_bound
+from .. import memory
 from ..call import Call, converts
 from ..tensors import Operand, Size
 
 
-@converts("view _unsafe_view squeeze squeeze.dim squeeze.dims unsqueeze")
+@converts("view _unsafe_view unsqueeze")
 def _view(call: Call, x: Value, *_: object) -> Value:
     return call.builder.reshape(x, call.shape)
+
+
+@converts("squeeze squeeze.dim squeeze.dims")
+def _squeeze(call: Call, x: Value, axes: int | list[int] | None = None) -> Value:
+    """PyTorch has kept each axis whose size varies, and a rank cannot change from run to run."""
+    chosen = range(x.rank) if axes is None else [axes] if isinstance(axes, int) else axes
+    for axis in chosen if x.rank > 0 else []:
+        if not statically_known_true(call.example(0).shape[axis] == 1):
+            message = f"keeps axis {axis}, which PyTorch would drop because its size is 1 in this run"
+            call.builder.require(size_max(x.shape[axis] - 1, 1 - x.shape[axis]) - 1, message, [])
+    return _view(call, x)
 
 
 @converts("view.dtype")
@@ -128,12 +142,10 @@ for _name, _op in (("reflection", "pad_reflect"), ("replication", "pad_edge")):
 
 def storage_of(call: Call) -> Value:
     """The memory behind the first argument, as a vector."""
-    node = call.node.args[0]
-    while getattr(node.target, "is_view", False):
-        node = node.args[0]
+    node = memory.base_of(call.node.args[0])
     example, x = node.meta["val"], call.scope.values[node]
-    order = list(example.dim_order())
-    if example.storage_offset() != 0 or not example.permute(order).is_contiguous():
+    order = memory.axis_order(example)
+    if not memory.is_dense(example):
         raise ModelError("reads the memory behind a tensor that is not dense, which a model cannot see")
     return call.builder.reshape(call.builder.transpose(x, order), [math.prod(x.shape)])
 

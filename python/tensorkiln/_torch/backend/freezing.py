@@ -1,0 +1,94 @@
+"""Runs a region with its weights compiled in, which `options={"freezing": True}` asks for."""
+
+import threading
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from ... import _compiler
+from ..tensors import Constants
+from .cache import Models
+from .launcher import Program, operand_maker, result_maker
+from .region import Region
+
+_Stamp = tuple[int, int]
+
+
+@dataclass
+class _Frozen:
+    program: Program
+    stamps: dict[int, _Stamp]
+    """Of the arguments that are compiled in, by position."""
+    storages: dict[int, StorageWeakRef]
+    """While a storage lives, no other has its address."""
+
+    def changed(self, arguments: Sequence[Any]) -> set[int]:
+        return {
+            position
+            for position, stamp in self.stamps.items()
+            if _stamp_of(arguments[position]) != stamp or self.storages[position].expired()
+        }
+
+
+class FrozenLauncher:
+    """One graph serves every instance of a module's class, so there is a program for each set of parameters.
+
+    A change that PyTorch has recorded compiles the region again. If no parameter changed, what did is taken
+    for state, and is an input from then on.
+    """
+
+    def __init__(self, region: Region, weights: Set[torch.fx.Node]) -> None:
+        self._module = region.finish()
+        self._device = region.device
+        self._operands = [operand_maker(node.meta["val"]) for node in region.arguments]
+        self._results = [result_maker(node.meta["val"]) for node in region.results]
+        self._weights = {position for position, node in enumerate(region.arguments) if node in weights}
+        self._parameters: list[int] | None = None
+        self._instances: dict[tuple[int, ...], _Frozen] = {}
+        self._lock = threading.Lock()
+
+    def run(self, arguments: Sequence[Any]) -> list[torch.Tensor]:
+        with self._lock:
+            frozen = self._frozen_for(arguments)
+        pairs = enumerate(zip(self._operands, arguments, strict=True))
+        outputs = frozen.program.run([make(each) for i, (make, each) in pairs if i not in frozen.stamps])
+        return [make(output) for make, output in zip(self._results, outputs, strict=False)]
+
+    def _frozen_for(self, arguments: Sequence[Any]) -> _Frozen:
+        if self._parameters is None:
+            self._parameters = [i for i in self._weights if isinstance(arguments[i], torch.nn.Parameter)]
+        instance = tuple([arguments[position].data_ptr() for position in self._parameters])
+        if frozen := self._instances.get(instance):
+            changed = frozen.changed(arguments)
+            if not changed:
+                return frozen
+            if changed.isdisjoint(self._parameters):
+                self._weights -= changed
+        self._instances = {
+            key: frozen
+            for key, frozen in self._instances.items()
+            if not any(storage.expired() for storage in frozen.storages.values())
+        }
+        frozen = self._instances[instance] = self._freeze(arguments)
+        return frozen
+
+    def _freeze(self, arguments: Sequence[Any]) -> _Frozen:
+        builder, constants = _compiler.Builder(), Constants(copies=False)
+        values = list(self._module.main().parameters)
+        inputs = [value for position, value in enumerate(values) if position not in self._weights]
+        for i in self._weights:
+            values[i] = constants.add(values[i].name, self._operands[i](arguments[i]))
+        results, _ = builder.include(self._module, values, {})
+        module = builder.finish_module(inputs, dict(zip(self._module.output_names(), results, strict=True)))
+        return _Frozen(
+            Program(module, self._device, Models()),
+            {i: _stamp_of(arguments[i]) for i in self._weights},
+            {i: StorageWeakRef(arguments[i].untyped_storage()) for i in self._weights},
+        )
+
+
+def _stamp_of(tensor: torch.Tensor) -> _Stamp:
+    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
