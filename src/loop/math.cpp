@@ -15,23 +15,25 @@ using Coefficients = std::initializer_list<double>;
 constexpr double kLn2High = 0x1.62e4p-1;
 constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
 constexpr int kFractionBits = 23;
+constexpr int kExponentBias = 127;
 
 class Formulas {
  public:
   Formulas(Builder& builder, int lanes) : b_(builder), lanes_(lanes) {}
 
+  /// e^r * 2^n. The power of two comes as two factors, so that their product can underflow gradually. At the
+  /// lower end of the clamp both are 0: what a mask hides takes no underflow, which is slow on some CPUs.
   Value exp(Value x) {
-    // Adding this rounds to an integer, and leaves that integer in the low bits.
-    const Value rounder = real(0x1.8p23);
-    const Value shifted = b_.mulAdd(x, real(std::numbers::log2e), rounder);
+    const Value clamped = apply(Arithmetic::Min, apply(Arithmetic::Max, x, real(-176)), real(89));
+    // Adding this rounds to an integer, and leaves that integer and both factors' biases in the low bits.
+    const Value rounder = real(0x1.8p23 + 2 * kExponentBias);
+    const Value shifted = b_.mulAdd(clamped, real(std::numbers::log2e), rounder);
     const Value n = b_.sub(shifted, rounder);
-    const Value r = b_.mulAdd(n, real(-kLn2Low), b_.mulAdd(n, real(-kLn2High), x));
+    const Value r = b_.mulAdd(n, real(-kLn2Low), b_.mulAdd(n, real(-kLn2High), clamped));
     const Value power =
         polynomial(r, {1, 1, 0.499999981, 0.16666506, 0.0416671369, 0.00836909463, 0.00138888729});
-    const Value exponent = apply(Arithmetic::ShiftLeft, bitsOf(shifted), integer(kFractionBits));
-    const Value scaled = b_.bitcast(DType::F32, b_.add(bitsOf(power), exponent));
-    const Value finite = b_.select(b_.less(x, real(-87.336)), real(0), scaled);
-    return b_.select(b_.less(x, real(88.72283935546875)), finite, b_.add(x, real(INFINITY)));
+    const Value half = apply(Arithmetic::ShiftRight, bitsOf(shifted), integer(1));
+    return b_.mul(b_.mul(power, powerOfTwo(half)), powerOfTwo(b_.sub(bitsOf(shifted), half)));
   }
 
   Value log(Value x) {
@@ -50,15 +52,22 @@ class Formulas {
     return b_.select(b_.less(real(0), x), b_.select(b_.less(x, real(INFINITY)), sum, x), outside);
   }
 
+  // These two work out their distance from 1, so that they approach it as the true functions do.
+
   Value tanh(Value x) {
-    return oddSigmoid(x, 7.9, {1, 0.133810268, 0.00349558947, 2.06091035e-05, 1.33546889e-08},
-                      {1, 0.467143424, 0.0258769874, 0.000328563698, 7.77656996e-07});
+    const Value size = apply(Arithmetic::Min, abs(x), real(10));
+    const Value rise = oneLessPowerOfTwo(b_.mul(size, real(-2 * std::numbers::log2e)));
+    const Value quotient = b_.divideQuickly(rise, b_.sub(real(2), rise));
+    // The same number again, but near 1 the quotient's error now counts for little.
+    return withSignOf(x, b_.mulAdd(b_.sub(rise, real(1)), quotient, rise));
   }
 
+  /// The polynomial is log2(1 - erf(x)) / x.
   Value erf(Value x) {
-    return oddSigmoid(x, 3.6,
-                      {1.12837915, 0.190406996, 0.0527487992, 0.00376564132, 0.000284883556, 2.05008689e-06},
-                      {1, 0.502076548, 0.114109336, 0.0149692651, 0.00116254195, 3.80917545e-05});
+    const Value size = apply(Arithmetic::Min, abs(x), real(4));
+    const Value slope = polynomial(size, {-1.62790714, -0.918439469, -0.148373472, 0.0280442443,
+                                          -0.000592739821, -0.00155156202, 0.000445704185, -4.2658723e-05});
+    return withSignOf(x, oneLessPowerOfTwo(b_.mul(size, slope)));
   }
 
   /// 2^(f + 1) * 2^(n - 1) for a whole n. At the ends of the clamp, that gives 0 and overflows.
@@ -68,9 +77,8 @@ class Formulas {
     const Value rounder = real(0x1.8p23 + 126);
     const Value shifted = b_.add(clamped, rounder);
     const Value f = b_.sub(clamped, b_.sub(shifted, rounder));
-    const Value scale = apply(Arithmetic::ShiftLeft, bitsOf(shifted), integer(kFractionBits));
     return b_.mul(polynomial(f, {2, 1.38624838, 0.480481972, 0.111812936, 0.0191657396}),
-                  b_.bitcast(DType::F32, scale));
+                  powerOfTwo(bitsOf(shifted)));
   }
 
   Value fastTanh(Value x) {
@@ -119,14 +127,33 @@ class Formulas {
     return sum;
   }
 
+  /// From the biased exponent in the low bits.
+  Value powerOfTwo(Value bits) {
+    return b_.bitcast(DType::F32, apply(Arithmetic::ShiftLeft, bits, integer(kFractionBits)));
+  }
+
+  Value withSignOf(Value x, Value magnitude) {
+    const Value sign = apply(Arithmetic::And, bitsOf(x), integer(INT32_MIN));
+    return b_.bitcast(DType::F32, apply(Arithmetic::Or, sign, bitsOf(magnitude)));
+  }
+
+  /// 1 - 2^x for x from -100 to 0, with no cancellation near 0.
+  Value oneLessPowerOfTwo(Value x) {
+    const Value rounder = real(0x1.8p23 + kExponentBias);
+    const Value shifted = b_.add(x, rounder);
+    const Value f = b_.sub(x, b_.sub(shifted, rounder));
+    const Value scale = powerOfTwo(bitsOf(shifted));
+    const Value slope = polynomial(
+        f, {-0.693147188, -0.240226498, -0.0555035743, -0.00961823749, -0.00133907394, -0.000154035194});
+    return b_.mulAdd(b_.mul(scale, f), slope, b_.sub(real(1), scale));
+  }
+
   /// x * P(x²) / Q(x²), and exactly ±1 past `limit`, which is before rounding could take the quotient over 1.
   Value oddSigmoid(Value x, double limit, Coefficients numerator, Coefficients denominator) {
     const Value square = b_.mul(x, x);
     const Value top = b_.mul(x, polynomial(square, numerator));
     const Value quotient = b_.divideQuickly(top, polynomial(square, denominator));
-    const Value sign = apply(Arithmetic::And, bitsOf(x), integer(INT32_MIN));
-    const Value one = b_.bitcast(DType::F32, apply(Arithmetic::Or, sign, bitsOf(real(1))));
-    return b_.select(b_.less(real(limit * limit), square), one, quotient);
+    return b_.select(b_.less(real(limit * limit), square), withSignOf(x, real(1)), quotient);
   }
 
   Builder& b_;

@@ -8,7 +8,7 @@ namespace kiln::loop {
 
 /// exp, log, tanh and erf of float32. Other transcendental functions call the C library lane by lane.
 bool hasVectorFormula(Arithmetic op, DType dtype);
-/// Within a few units in the last place, but for the fast forms. exp gives 0 instead of a denormal.
+/// Within a few units in the last place, but for the fast forms.
 Value vectorFormula(Builder& builder, Arithmetic op, Value x);
 
 Value widenBfloat(Builder& builder, Value x);

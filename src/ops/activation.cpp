@@ -37,7 +37,7 @@ Scalar softplus(const Scalar& x) {
 }
 
 Scalar mish(const Scalar& x) { return x * unary(Arithmetic::Tanh, softplus(x)); }
-Scalar hardSwish(const Scalar& x) { return x * clampToUnit(x * (1.0 / 6) + 0.5); }
+Scalar hardSwish(const Scalar& x) { return x * clampToUnit((x + 3) * (1.0 / 6)); }
 Scalar gelu(const Scalar& x) { return x * 0.5 * (unary(Arithmetic::Erf, x * (std::numbers::sqrt2 / 2)) + 1); }
 
 Scalar geluTanh(const Scalar& x) {

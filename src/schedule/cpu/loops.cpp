@@ -2,6 +2,7 @@
 
 #include "schedule/cpu/packing.h"
 #include "schedule/cpu/schedules.h"
+#include "schedule/cpu/softmax.h"
 #include "schedule/emitter.h"
 #include "schedule/estimate.h"
 #include "sym/bounds.h"
@@ -35,6 +36,12 @@ ir::Scalar findSummedAndReused(const ir::Scalar& body, const sym::Exprs& rowAxes
     open.insert(open.end(), node->operands.begin(), node->operands.end());
   }
   return {};
+}
+
+/// The sum of a softmax is never tiny or huge, so its reciprocal is as good as it is.
+ir::Scalar withReciprocalSum(const ir::Scalar& node) {
+  const auto softmax = node.dtype() == DType::F32 ? matchSoftmax(node) : std::nullopt;
+  return softmax ? node->operands[0] * (ir::constant(node.dtype(), 1) / softmax->sum) : node;
 }
 
 sym::Expr extentOf(std::span<const MergedAxis> loops) {
@@ -189,19 +196,13 @@ class LoopNest {
         ir::makeValue({term.dtype(), {varies && longest < kPieceElements * 16 ? longest : vector.extent}});
     w_.addLocal(row);
     ir::Scalar kept = load(row, {sym::flatten(vector.axes, sym::extentsOf(vector.axes))});
-    group_.body = transform(group_.body, [&](const ir::Scalar& node) {
-      if (node.get() == term.get()) return kept;
-      // A sum of exponentials is 0 or a normal number, so its reciprocal is as good as it is.
-      const bool dividesBySum = exactOf(term->op) == ir::Arithmetic::Exp && node->kind == Kind::Apply &&
-                                node->op == ir::Arithmetic::Div && node->operands[1]->kind == Kind::Reduce &&
-                                node->operands[1]->operands[0].get() == kept.get() &&
-                                node.dtype() == DType::F32;
-      return dividesBySum ? node->operands[0] * (ir::constant(node.dtype(), 1) / node->operands[1]) : node;
-    });
+    group_.body = transform(group_.body,
+                            [&](const ir::Scalar& node) { return node.get() == term.get() ? kept : node; });
     return kept;
   }
 
   void writeRows(const MergedAxis& vector) {
+    group_.body = transform(group_.body, withReciprocalSum);
     const ir::Scalar term = inner_.empty() ? findSummedAndReused(group_.body, innerAxes_) : ir::Scalar();
     const ir::Scalar kept = term ? keepRow(term, vector) : ir::Scalar();
     forEachUnit(w_, extentOf(outer_), rowWork() + typical(vector.extent), [&](const sym::Expr& unit) {
