@@ -24,7 +24,8 @@ Routine scanWith(Call& call, double identity, Scalar (*combine)(const Scalar&, c
       flagAttribute(call, "reverse") ? replaced(axes, axis, x->type.shape[axis] - 1 - step) : axes;
 
   Routine routine{.axes = without(axes, axis)};
-  const Scalar total = addVariable(routine, workingType(x->type.dtype));
+  // Each total is built on all before it, so in float32 their roundings would add up to a drift.
+  const Scalar total = addVariable(routine, isFloat(x->type.dtype) ? DType::F64 : x->type.dtype);
   const Statement include = assign(total, combine(total, ir::cast(total.dtype(), load(x, indices))));
   const Statement write = assign(load(addOutput(routine, x->type), indices), ir::cast(x->type.dtype, total));
   routine.body = {

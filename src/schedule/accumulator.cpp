@@ -1,12 +1,14 @@
 #include "schedule/accumulator.h"
 
+#include <cmath>
+
 #include "schedule/emitter.h"
 #include "sym/bounds.h"
 
 namespace kiln::schedule {
 namespace {
 
-constexpr int64_t kBlockTerms = 1024;
+constexpr int64_t kBlockTerms = 64;
 
 }  // namespace
 
@@ -26,11 +28,19 @@ void Accumulator::addEach(const sym::Expr& count, const Term& term) {
     w_.repeat("term", count, [&](const sym::Expr& i) { add(term(i)); });
     return;
   }
+  // Kahan's summation: what rounding added to the total is taken from the next block.
+  const loop::Value excess = w_.variable(identity_);
   w_.repeat("block", sym::ceilDiv(count, kBlockTerms), [&](const sym::Expr& block) {
     Accumulator part(w_, node_, identity_.type.lanes);
     w_.repeat("term", block * kBlockTerms, sym::min(count, (block + 1) * kBlockTerms), count,
               [&](const sym::Expr& i) { part.add(term(i)); });
-    add(part.total());
+    const loop::Value before = total();
+    const loop::Value addend = w_.sub(part.total(), w_.read(excess));
+    add(addend);
+    const loop::Value error = w_.sub(w_.sub(total(), before), addend);
+    const loop::Value isFinite =
+        w_.less(w_.apply(ir::Arithmetic::Abs, {error}), w_.constant(error.type, INFINITY));
+    w_.write(excess, w_.select(isFinite, error, identity_));
   });
 }
 
