@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <climits>
 
 #include "ir/verifier.h"
 #include "ops/opaque.h"
@@ -19,6 +20,9 @@ namespace {
 
 /// The level of a stage that lowering depends on, and that cannot be switched off.
 constexpr int kAlways = -1;
+/// The level of a stage that runs only if it is asked for by name. Moving a scale across a sum is such a one,
+/// since it can make a sum overflow that did not.
+constexpr int kOnRequest = INT_MAX;
 constexpr std::string_view kFusion = "fuse_ops";
 
 struct Stage {
@@ -43,7 +47,7 @@ constexpr std::array kPipeline{
     Stage{"simplify_expr", 2},
     Stage{"eliminate_common_subexpr", 2},
     Stage{"fold_explicit_padding", 2},
-    Stage{"fold_scale_axis", 2, passes::foldScaleAxis},
+    Stage{"fold_scale_axis", kOnRequest, passes::foldScaleAxis},
     Stage{"combine_parallel_dense", 3, widenDenseLayers, /*onlyForGpus=*/true},
     Stage{"combine_parallel_conv2d", 4},
     Stage{"combine_parallel_dense", 4},
@@ -52,7 +56,7 @@ constexpr std::array kPipeline{
     Stage{"expand_composites", kAlways, passes::expandComposites},
     Stage{"fold_constant", 1},
     Stage{"simplify_expr", 2},
-    Stage{"sink_matmul_scales", 2, passes::sinkMatmulScales},
+    Stage{"sink_matmul_scales", kOnRequest, passes::sinkMatmulScales},
     Stage{"eliminate_common_subexpr", 2},
 };
 

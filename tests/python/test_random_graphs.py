@@ -23,6 +23,17 @@ def test_graph(seed, tmp_path):
         pytest.fail(report(*shrink(recipe, failure), tmp_path))
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(12762, id="ONNX Runtime's sum of 561 equal terms drifts"),
+        pytest.param(18384, id="a scale after a sum that nearly overflows"),
+    ],
+)
+def test_graph_that_once_failed(seed):
+    assert check(generate(seed)) is None
+
+
 def test_graphs_are_seeded_and_varied():
     assert str(generate(7).module()) == str(generate(7).module())
     recipes = list(map(generate, range(150)))

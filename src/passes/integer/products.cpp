@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "ops/constants.h"
 #include "ops/conv.h"
@@ -6,6 +7,7 @@
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/pool.h"
+#include "passes/constants.h"
 #include "passes/integer/steps.h"
 #include "sym/bounds.h"
 
@@ -46,7 +48,11 @@ Value scaledSums(Builder& builder, const Value& sums, const Value& leftScale, co
   const Value left = folded(builder, ops::cast(builder, leftScale, dtype));
   const Value right = folded(builder, ops::cast(builder, rightScale, dtype));
   const Value scale = folded(builder, ops::mul(builder, left, right));
-  return ops::mul(builder, ops::cast(builder, sums, dtype), scale);
+  const Value floats = ops::cast(builder, sums, dtype);
+  const auto isNormal = [&](double x) { return std::isfinite(x) && std::abs(x) >= smallestNormal(dtype); };
+  if (scale->constant && !std::ranges::all_of(scale->constant->toFloats(), isNormal))
+    return ops::mul(builder, ops::mul(builder, floats, left), right);
+  return ops::mul(builder, floats, scale);
 }
 
 /// One element, or one for each channel, made to broadcast against the result of a convolution.

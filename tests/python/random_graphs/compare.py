@@ -12,12 +12,16 @@ from onnx_models import declare, make_model, onnxruntime_session
 from schedule_check import fenced
 
 from .onnx_nodes import to_onnx
-from .rounding import FAST_MATH, ORDINARY, ROUNDED, Accuracy, Reference, words
+from .rounding import DECAYING, FAST_MATH, ORDINARY, ROUNDED, Accuracy, Reference, words
 
 LEVELS = (0, 1, 2, 3, 4)
 EVALUATOR, ONNX = "evaluator", "onnx"
 SUBJECTS = (EVALUATOR, *LEVELS, ONNX)
-ONNX_RUNTIME = Accuracy(absolute=words("sigmoid tanh erf softplus mish gelu gelu_tanh elu log_softmax"))
+ONNX_RUNTIME = Accuracy(
+    absolute=words("sigmoid tanh erf softplus mish gelu gelu_tanh elu log_softmax"),
+    flushing=DECAYING,
+    running_sums=words("softmax reduce_sum reduce_mean"),
+)
 
 _has_kernel = {}
 

@@ -37,8 +37,8 @@ COMPOUND = words(
 ROUNDED = BASIC | FUNCTIONS | COMPOUND
 # These are exact, but may choose either of 0 and -0.
 EXTREMES = words("min max relu reduce_min reduce_max max_pool")
-# exp gives 0 in place of a denormal.
-FLUSHING = words("exp sigmoid softplus mish softmax log_softmax")
+# These fall towards 0 as exp does.
+DECAYING = words("exp sigmoid softplus mish softmax log_softmax")
 # These never pass 1, and reach it exactly.
 SATURATING = words("tanh erf sigmoid")
 APPROXIMATED = words("exp tanh erf sigmoid softplus mish gelu gelu_tanh softmax log_softmax")
@@ -51,10 +51,14 @@ class Accuracy(NamedTuple):
     """The relative error of APPROXIMATED, in float32."""
     absolute: frozenset = frozenset()
     """The operators whose error is relative to 1, however small their result is."""
+    flushing: frozenset = frozenset()
+    """The operators that may give 0 in place of a denormal."""
+    running_sums: frozenset = words("softmax")
+    """The operators whose error grows with their number of terms."""
 
 
 ORDINARY = Accuracy()
-FAST_MATH = Accuracy(approximation=2e-5, absolute=words("log_softmax"))
+FAST_MATH = Accuracy(approximation=2e-5, absolute=words("log_softmax"), flushing=DECAYING)
 
 
 class Disturbance:
@@ -76,11 +80,11 @@ class Disturbance:
         if node.operator not in ROUNDED or not is_float(result.dtype):
             return result
         error = self.error(node.operator, result.dtype)
-        if node.operator == "softmax":
+        if node.operator in self.accuracy.running_sums:
             # The roundings of a sum of equal terms all go one way.
             error += terms_of(node) * float(np.finfo(working(result.dtype)).eps) / 4
         absolute = error if node.operator in self.accuracy.absolute else 0
-        if node.operator in FLUSHING:
+        if node.operator in self.accuracy.flushing:
             flushed = terms_of(node) if node.operator == "log_softmax" else 1
             absolute += flushed * float(np.finfo(working(result.dtype)).tiny)
         if node.operator.startswith("gelu"):
@@ -88,7 +92,7 @@ class Disturbance:
             x = ops.cast(node.inputs[0], "float64")
             absolute = ops.select(ops.is_inf(x), 0, abs(x)) * error + absolute
         moved = self.move(builder, result, error, absolute)
-        if node.operator.startswith("gelu") or node.operator in FLUSHING:
+        if node.operator.startswith("gelu") or node.operator in DECAYING:
             # These reach 0 exactly, and never pass it.
             moved = ops.select(ops.sign(moved) * ops.sign(result) < 0, result * 0, moved)
         return ops.clip(moved, -1, 1) if node.operator in SATURATING else moved
@@ -118,13 +122,13 @@ class Disturbance:
         return ops.reshape(table[builder.iota(np.prod(x.shape)) % 997], x.shape)
 
 
-def terms_of(softmax):
-    sizes = [softmax.inputs[0].shape[axis] for axis in softmax.attributes["axes"]]
+def terms_of(node):
+    sizes = [node.inputs[0].shape[axis] for axis in node.attributes["axes"]]
     return math.prod(size for size in sizes if isinstance(size, int))
 
 
 def without_overflow(builder, product, result):
-    """A fused multiply-add, or a scale that is folded into the weights, can avoid an overflow."""
+    """A fused multiply-add, or another order of the terms, can avoid an overflow."""
     factors = (ops.cast(x, "float64") for x in product.inputs)
     wide = builder.apply(product.operator, *factors, **product.attributes)
     largest = float(ml_dtypes.finfo(result.dtype).max)
