@@ -36,7 +36,7 @@ kiln_layer(frontend USES ops eval)
 # It opens the namespace onnx, whose names are also those of the IR.
 set_source_files_properties(frontend/onnx_import.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 kiln_layer(loop USES ir)
-kiln_layer(schedule USES loop ops)
+kiln_layer(schedule USES loop ops eval)
 
 if(NOT KILN_BUILD_COMPILER)
   return()

@@ -4,6 +4,7 @@
 
 #include "schedule/cpu/packing.h"
 #include "schedule/cpu/schedules.h"
+#include "schedule/cpu/winograd_check.h"
 #include "schedule/cpu/winograd_geometry.h"
 #include "schedule/cpu/winograd_transforms.h"
 #include "schedule/emitter.h"
@@ -97,19 +98,24 @@ class WinogradConvolution {
             w.let("x", place[2], grid_[2]) * m_};
   }
 
+  /// The channels of the input at an offset within a patch, or `zeros` in the padding.
+  Value pixelOf(KernelWriter& w, const sym::Exprs& corner, const sym::Expr& down, const sym::Expr& across,
+                Value zeros) const {
+    const ir::Shape& size = g_.input->type.shape;
+    const sym::Expr y = corner[1] + g_.corner[0] + down;
+    const sym::Expr x = corner[2] + g_.corner[1] + across;
+    const auto [base, offset] = w.addressOf(g_.input, sym::Exprs{g_.firstImage + corner[0], 0, y, x});
+    const Value inside =
+        w.both(w.allNonNegative({y, size[2] - 1 - y}), w.allNonNegative({x, size[3] - 1 - x}));
+    return inside ? w.select(inside, w.offset(base, offset), zeros) : w.offset(base, offset);
+  }
+
   void transformPatch(KernelWriter& w, const sym::Expr& patch, Value zeros, Value to,
                       const sym::Expr& plane) const {
     const sym::Exprs corner = cornerOf(w, patch);
-    const ir::Shape& size = g_.input->type.shape;
     std::vector<Value> pixels;
-    for (int64_t i = 0; i < points_; ++i) {
-      const sym::Expr y = corner[1] + g_.corner[0] + i / (m_ + 2);
-      const sym::Expr x = corner[2] + g_.corner[1] + i % (m_ + 2);
-      const auto [base, offset] = w.addressOf(g_.input, sym::Exprs{g_.firstImage + corner[0], 0, y, x});
-      const Value inside =
-          w.both(w.allNonNegative({y, size[2] - 1 - y}), w.allNonNegative({x, size[3] - 1 - x}));
-      pixels.push_back(inside ? w.select(inside, w.offset(base, offset), zeros) : w.offset(base, offset));
-    }
+    for (int64_t i = 0; i < points_; ++i)
+      pixels.push_back(pixelOf(w, corner, i / (m_ + 2), i % (m_ + 2), zeros));
     const int lanes = plan_.machine.lanes(DType::F32);
     w.repeat("vector", divideUp(g_.channels, lanes), [&](const sym::Expr& vector) {
       const Value mask = w.firstLanes(lanes, g_.channels - vector * lanes);
@@ -151,6 +157,9 @@ class WinogradConvolution {
     first_ = w.let("first", tiling_.firstRow(block_), patches_);
     end_ = w.let("end", tiling_.firstRow(block_ + 1), patches_ + 1);
     products_ = w.reserveScratch(DType::F32, points_ * productPlane());
+    directSums_ = w.reserveScratch(DType::F32, m_ * shape_.width());
+    taps_ = packRight(w, c_, g_.depth, shape_, group_.origins.front());
+    zeros_ = addZeros(w, DType::F32, g_.channels);
     const Value input = fused_ ? w.reserveScratch(DType::F32, points_ * inputPlane())
                                : w.offset(pointerTo(w, transformed_), block_ * points_ * inputPlane());
     const auto writePanel = [&](const sym::Expr& which) {
@@ -160,9 +169,8 @@ class WinogradConvolution {
       });
     };
     if (fused_) {
-      const Value zeros = addZeros(w, DType::F32, g_.channels);
       w.repeat("patch", first_, end_, patches_, [&](const sym::Expr& patch) {
-        transformPatch(w, patch, zeros, w.offset(input, (patch - first_) * pitch_), inputPlane());
+        transformPatch(w, patch, zeros_, w.offset(input, (patch - first_) * pitch_), inputPlane());
       });
       w.repeat("panel", panels, writePanel);
     } else {
@@ -213,10 +221,32 @@ class WinogradConvolution {
     });
   }
 
+  /// Whether the output at an offset within a patch exists.
+  Value isWanted(KernelWriter& w, const sym::Exprs& corner, const sym::Expr& down,
+                 const sym::Expr& across) const {
+    return w.allNonNegative({sym::extentOf(g_.output[0]) - 1 - corner[1] - down,
+                             sym::extentOf(g_.output[1]) - 1 - corner[2] - across});
+  }
+
+  Emitter columnsOf(KernelWriter& w, const sym::Expr& panel, const sym::Expr& vector) const {
+    const sym::Expr start = panel * shape_.width() + vector * shape_.lanes;
+    return Emitter(w).along({c_.column}, start, shape_.lanes, w.firstLanes(shape_.lanes, g_.columns - start));
+  }
+
+  void finishOutput(KernelWriter& w, const Emitter& columns, const sym::Exprs& corner, const sym::Expr& down,
+                    const sym::Expr& across, Value sum) const {
+    w.branch(isWanted(w, corner, down, across), [&] {
+      Emitter output = columns.at(
+          {{g_.image, corner[0]}, {g_.output[0], corner[1] + down}, {g_.output[1], corner[2] + across}});
+      output.assume(soleReduction(group_.body), sum);
+      output.store(group_.result, group_.position, output.emit(group_.body));
+    });
+  }
+
   void finishPatches(KernelWriter& w, const sym::Expr& panel, TileShape shape) const {
-    const ir::Scalar reduction = soleReduction(group_.body);
     w.repeat("patch", first_, end_, patches_, [&](const sym::Expr& patch) {
       const sym::Exprs corner = cornerOf(w, patch);
+      PatchCheck check(w, shape.lanes);
       w.repeat("vector", shape.vectors, [&](const sym::Expr& vector) {
         Square products;
         for (int64_t i = 0; i < points_; ++i) {
@@ -224,20 +254,42 @@ class WinogradConvolution {
           products.push_back(w.load(products_, at, shape.lanes));
         }
         const Square outputs = transformOutput(w, m_, products);
-        const sym::Expr start = panel * shape_.width() + vector * shape.lanes;
-        const Emitter columns =
-            Emitter(w).along({c_.column}, start, shape.lanes, w.firstLanes(shape.lanes, g_.columns - start));
-        for (int64_t i = 0; i < std::ssize(outputs); ++i) {
-          const sym::Expr y = corner[1] + i / m_;
-          const sym::Expr x = corner[2] + i % m_;
-          w.branch(
-              w.allNonNegative({sym::extentOf(g_.output[0]) - 1 - y, sym::extentOf(g_.output[1]) - 1 - x}),
-              [&] {
-                Emitter output = columns.at({{g_.image, corner[0]}, {g_.output[0], y}, {g_.output[1], x}});
-                output.assume(reduction, outputs[i]);
-                output.store(group_.result, group_.position, output.emit(group_.body));
-              });
-        }
+        check.noteNonFinite(outputs);
+        // A faint window is faint in all columns, so the first vector of them is enough.
+        w.branch(w.allNonNegative({-vector}), [&] {
+          std::vector<Value> wanted;
+          for (int64_t i = 0; i < std::ssize(outputs); ++i)
+            wanted.push_back(isWanted(w, corner, i / m_, i % m_));
+          check.noteFaint(outputs, wanted);
+        });
+        const Emitter columns = columnsOf(w, panel, vector);
+        for (int64_t i = 0; i < std::ssize(outputs); ++i)
+          finishOutput(w, columns, corner, i / m_, i % m_, outputs[i]);
+      });
+      w.branch(check.failed(), [&] { redoDirectly(w, corner, panel, shape); });
+    });
+  }
+
+  /// Overwrites a patch with plain sums, a row of it at a time.
+  void redoDirectly(KernelWriter& w, const sym::Exprs& corner, const sym::Expr& panel,
+                    TileShape shape) const {
+    w.repeat("down", m_, [&](const sym::Expr& down) {
+      Tile tile(w, DType::F32, {m_, shape.vectors, shape.lanes});
+      w.repeat("tap", 9, [&](const sym::Expr& tap) {
+        std::vector<Value> pixels;
+        for (int64_t across = 0; across < m_; ++across)
+          pixels.push_back(
+              pixelOf(w, corner, down + sym::floorDiv(tap, 3), across + sym::mod(tap, 3), zeros_));
+        const Value weights =
+            w.offset(taps_, (panel * 9 * shape_.width() + tap * shape.width()) * g_.channels);
+        tile.accumulate(pixels, 1, weights, g_.channels, {});
+      });
+      tile.store(directSums_);
+      w.repeat("across", m_, [&](const sym::Expr& across) {
+        w.repeat("vector", shape.vectors, [&](const sym::Expr& vector) {
+          const Value sum = w.load(directSums_, across * shape.width() + vector * shape.lanes, shape.lanes);
+          finishOutput(w, columnsOf(w, panel, vector), corner, down, across, sum);
+        });
       });
     });
   }
@@ -263,6 +315,10 @@ class WinogradConvolution {
   sym::Expr first_;
   sym::Expr end_;
   Value products_;
+  Value zeros_;
+  /// The weights as they were given, and one row of a patch that is summed with them.
+  Value taps_;
+  Value directSums_;
 };
 
 }  // namespace

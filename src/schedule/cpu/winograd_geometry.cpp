@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "schedule/cpu/winograd_weights.h"
 #include "schedule/derived.h"
 #include "schedule/estimate.h"
 
@@ -35,6 +36,7 @@ std::optional<Geometry> matchGeometry(const Contraction& c, const Plan& plan) {
   geometry.channels = sym::extentOf(channel).constant().value_or(0);
   geometry.columns = sym::extentOf(c.column).constant().value_or(0);
   if (geometry.channels < plan.machine.lanes(DType::F32) || geometry.columns == 0) return std::nullopt;
+  if (promisesExactSums(plan, c, geometry)) return std::nullopt;
   return geometry;
 }
 
