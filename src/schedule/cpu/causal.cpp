@@ -1,9 +1,12 @@
 #include "schedule/cpu/causal.h"
 
 #include <algorithm>
+#include <cmath>
+#include <unordered_map>
 
 #include "schedule/cpu/cut.h"
 #include "schedule/cpu/schedules.h"
+#include "schedule/cpu/softmax.h"
 #include "support/element.h"
 
 namespace kiln::schedule::cpu {
@@ -13,50 +16,80 @@ using ir::Arithmetic;
 using ir::Scalar;
 using Kind = ir::ScalarNode::Kind;
 
-/// A score with this added has an exponential of 0 beside any other.
+/// A moderate score with this added has an exponential of 0 beside one with something moderate added.
 constexpr double kHidden = -1e30;
+constexpr double kModerate = 1e27;
+/// While the squares of all queries and keys add up to less than this, so does each of their products.
+constexpr double kMostEnergy = 1e20;
 /// With fewer, packing the keys once for each band costs more than skipping saves.
 constexpr int64_t kMinKeys = 256;
 
-bool is(const Scalar& node, Kind kind, Arithmetic op) {
-  return node->kind == kind && exactOf(node->op) == op;
-}
-bool applies(const Scalar& node, Arithmetic op) { return is(node, Kind::Apply, op); }
+bool applies(const Scalar& node, Arithmetic op) { return computes(node, Kind::Apply, op); }
 
-/// Exporters add select(isnan(p), 0, p) for rows that are wholly hidden.
-Scalar withoutNanGuard(const Scalar& body) {
-  const bool guards = applies(body, Arithmetic::Select) && body->operands[1]->kind == Kind::Constant &&
-                      body->operands[1]->real == 0;
-  return guards ? body->operands[2] : body;
+bool testsForNan(const Scalar& condition, const Scalar& value) {
+  if (!applies(condition, Arithmetic::Not) || !applies(condition->operands[0], Arithmetic::Equal))
+    return false;
+  return std::ranges::all_of(condition->operands[0]->operands,
+                             [&](const Scalar& side) { return side.get() == value.get(); });
 }
 
-/// For exp(x - max x) / sum of the same, where x is a load of `scores`: that load and the axis of the row.
-std::optional<std::pair<Scalar, sym::Expr>> matchSoftmax(const Scalar& body, const ir::Value& scores) {
-  const Scalar quotient = withoutNanGuard(body);
-  if (!applies(quotient, Arithmetic::Div)) return std::nullopt;
-  const Scalar& power = quotient->operands[0];
-  const Scalar& sum = quotient->operands[1];
-  if (!applies(power, Arithmetic::Exp) || !applies(power->operands[0], Arithmetic::Sub) ||
-      !is(sum, Kind::Reduce, Arithmetic::Add) || sum->operands[0].get() != power.get() ||
-      sum->indices.size() != 1) {
+/// Whether the condition is the same for all keys of a row, however many of the hidden ones are read.
+bool holdsForWholeRows(const Scalar& condition, const Softmax& softmax) {
+  bool holds = !freeSymbols(condition).contains(softmax.sum->indices[0]);
+  visit(condition, [&](const Scalar& node) {
+    holds = holds && (node->kind != Kind::Reduce || node.get() == softmax.largest.get() ||
+                      node.get() == softmax.sum.get());
+  });
+  return holds;
+}
+
+/// A softmax of `scores` over one axis. Exporters put zeros in place of a row that is wholly hidden, which
+/// they tell by its NaNs or by its mask.
+std::optional<Softmax> matchWeights(const Scalar& body, const ir::Value& scores) {
+  const bool isGuarded = applies(body, Arithmetic::Select) && body->operands[1]->kind == Kind::Constant &&
+                         body->operands[1]->real == 0;
+  const Scalar& quotient = isGuarded ? body->operands[2] : body;
+  auto softmax = matchSoftmax(quotient);
+  if (!softmax || softmax->score->tensor != scores || softmax->sum->indices.size() != 1) return std::nullopt;
+  const Scalar& condition = body->operands[0];
+  if (isGuarded && !testsForNan(condition, quotient) && !holdsForWholeRows(condition, *softmax))
     return std::nullopt;
-  }
-  const Scalar& score = power->operands[0]->operands[0];
-  const Scalar& largest = power->operands[0]->operands[1];
-  const bool matches = score->tensor == scores && is(largest, Kind::Reduce, Arithmetic::Max) &&
-                       largest->operands[0]->tensor == scores &&
-                       largest->operands[0]->indices == score->indices && largest->indices == sum->indices;
-  return matches ? std::optional(std::pair(score, sum->indices[0])) : std::nullopt;
+  return softmax;
 }
 
-/// How far past its own position any query sees, if each sees something.
-std::optional<int64_t> leadOf(const Scalar& body, const sym::Expr& query, const sym::Expr& key) {
-  // Anything beside the two factors and the mask could be a second mask, which hides all that this one shows.
-  int loads = 0;
-  visit(body, [&](const Scalar& node) { loads += node->kind == Kind::Load ? 1 : 0; });
-  if (!applies(body, Arithmetic::Add) || loads != 3) return std::nullopt;
-  const Scalar& mask = body->operands[body->operands[0]->kind == Kind::Load ? 0 : 1];
-  if (mask->kind != Kind::Load || !mask->tensor->constant) return std::nullopt;
+/// Whether a formula of the product of queries and keys is moderate whenever that product is below
+/// kMostEnergy.
+bool staysModerate(const Scalar& score) {
+  std::unordered_map<const ir::ScalarNode*, double> bounds;
+  const auto boundOf = [&](const Scalar& node) -> double {
+    if (node->kind == Kind::Constant) return std::abs(node->real);
+    if (node->kind == Kind::Reduce) return kMostEnergy;
+    if (node->kind != Kind::Apply) return INFINITY;
+    const double first = bounds.at(node->operands.front().get());
+    const double last = bounds.at(node->operands.back().get());
+    switch (exactOf(node->op)) {
+      case Arithmetic::Add:
+      case Arithmetic::Sub: return first + last;
+      case Arithmetic::Mul: return first * last;
+      case Arithmetic::Div: return node->operands[1]->kind == Kind::Constant ? first / last : INFINITY;
+      case Arithmetic::Tanh: return first <= kModerate ? 1 : INFINITY;
+      default: return INFINITY;
+    }
+  };
+  visit(score, [&](const Scalar& node) {
+    const double bound = boundOf(node);
+    bounds[node.get()] = bound <= kModerate ? bound : INFINITY;
+  });
+  return bounds.at(score.get()) <= kModerate;
+}
+
+/// The least and the most by which a query's last visible key follows it, if each sees one.
+std::optional<sym::Range> leadsOf(const Scalar& body, const sym::Expr& query, const sym::Expr& key) {
+  if (!applies(body, Arithmetic::Add) || byteSize(body.dtype()) < 4) return std::nullopt;
+  const size_t side = body->operands[0]->kind == Kind::Load ? 0 : 1;
+  const Scalar& mask = body->operands[side];
+  if (mask->kind != Kind::Load || !mask->tensor->constant || !staysModerate(body->operands[1 - side]))
+    return std::nullopt;
   sym::Exprs expected(std::max<size_t>(mask->indices.size(), 2) - 2, 0);
   expected.insert(expected.end(), {query, key});
   const Tensor& tensor = *mask->tensor->constant;
@@ -64,18 +97,18 @@ std::optional<int64_t> leadOf(const Scalar& body, const sym::Expr& query, const 
     return std::nullopt;
   }
   const auto strides = std::span(tensor.strides()).last(2);
-  const auto isHidden = [&](int64_t q, int64_t k) {
+  const auto maskAt = [&](int64_t q, int64_t k) {
     return readFloat(tensor.dtype(),
-                     tensor.data() + (q * strides[0] + k * strides[1]) * byteSize(tensor.dtype())) <= kHidden;
+                     tensor.data() + (q * strides[0] + k * strides[1]) * byteSize(tensor.dtype()));
   };
-  int64_t lead = 0;
+  sym::Range leads{0, 0};
   for (int64_t q = 0; q < sym::extentOf(query).offset(); ++q) {
     int64_t last = sym::extentOf(key).offset() - 1;
-    while (last >= 0 && isHidden(q, last)) --last;
-    if (last < 0) return std::nullopt;
-    lead = std::max(lead, last - q);
+    while (last >= 0 && maskAt(q, last) <= kHidden) --last;
+    if (last < 0 || !(std::abs(maskAt(q, last)) <= kModerate)) return std::nullopt;
+    leads = {std::min(leads.lowest, last - q), std::max(leads.highest, last - q)};
   }
-  return lead;
+  return leads;
 }
 
 }  // namespace
@@ -88,7 +121,7 @@ std::optional<CausalAttention> matchCausalAttention(const Chain& chain, const Ma
   const Stage& mixed = chain.stages[first + 2];
   const auto scoring = schemeOf(scores.group, machine).contraction;
   const auto mixing = schemeOf(mixed.group, machine).contraction;
-  const auto softmax = matchSoftmax(weights.group.body, scores.group.result);
+  const auto softmax = matchWeights(weights.group.body, scores.group.result);
   const auto isPlain = [](const Stage& stage) {
     return stage.handover.step == 1 && stage.handover.first == 0 && stage.handover.last == 0;
   };
@@ -96,19 +129,19 @@ std::optional<CausalAttention> matchCausalAttention(const Chain& chain, const Ma
     return std::nullopt;
 
   // The keys are the last dimension of both tensors in between, for their writers and their readers.
-  const CausalAttention attention{first, {scoring->column, softmax->second, mixing->depth[0]}};
+  const CausalAttention attention{first, {scoring->column, softmax->sum->indices[0], mixing->depth[0]}};
   const auto& [scored, weighted, summed] = attention.keyAxes;
   const bool linesUp =
-      scores.group.position.back() == scored && softmax->first->indices.back() == weighted &&
+      scores.group.position.back() == scored && softmax->score->indices.back() == weighted &&
       weights.group.position.back() == weighted && mixing->left.load->indices.back() == summed &&
       mixing->left.load->tensor == weights.group.result &&
       loadsOf(mixed.group.body, weights.group.result).size() == 1 &&
       sym::extentOf(scored) == sym::extentOf(weighted) && sym::extentOf(scored) == sym::extentOf(summed);
   const int64_t keys = sym::extentOf(scored).constant().value_or(0);
-  if (!linesUp || keys < kMinKeys) return std::nullopt;
-  const int64_t lead = leadOf(scores.group.body, *scores.cut.band, scored).value_or(keys);
-  if (2 * lead > keys) return std::nullopt;
-  return CausalAttention{first, attention.keyAxes, lead};
+  if (!linesUp || keys < kMinKeys || !scores.cut.band) return std::nullopt;
+  const auto leads = leadsOf(scores.group.body, *scores.cut.band, scored);
+  if (!leads || 2 * leads->highest > keys) return std::nullopt;
+  return CausalAttention{first, attention.keyAxes, leads->highest};
 }
 
 }  // namespace kiln::schedule::cpu
