@@ -67,23 +67,29 @@ def openvino_runner(model: Path, threads: int) -> Runner:
     return lambda inputs: list(request.infer(inputs, share_inputs=True, share_outputs=True).values())
 
 
-def inductor_runner(variant: Variant, threads: int) -> Runner:
-    """torch.compile with freezing, on the network that the variant's ONNX file is exported from."""
+def torch_compile_runner(variant: Variant, threads: int, backend: str, freezing: bool) -> Runner:
+    """torch.compile, on the network that the variant's ONNX file is exported from."""
     import torch
-    from torch._inductor import config
+
+    from tensorkiln._torch.backend import compile_graph
 
     from .zoo.make import network_of
 
     torch.set_num_threads(threads)
-    torch.compiler.reset()  # Every network has the same forward method, and recompiling one has a limit.
-    config.freezing = True
-    compiled = torch.compile(network_of(variant), dynamic=False)
+    torch._dynamo.config.recompile_limit = 1000  # Every network has the same forward method.
+    chosen: Any = compile_graph if backend == "tensorkiln" else backend
+    compiled = torch.compile(
+        network_of(variant), dynamic=False, backend=chosen, options={"freezing": freezing}
+    )
 
     def run(inputs: Arrays) -> Outputs:
         with torch.no_grad():
             outputs = compiled(*map(torch.from_numpy, inputs.values()))
         return [output.numpy() for output in ([outputs] if torch.is_tensor(outputs) else outputs)]
 
+    # Dynamo reads this setting too, and does not see the options.
+    with torch._inductor.config.patch(freezing=freezing and backend == "inductor"):
+        run(example_inputs(variant))
     return run
 
 

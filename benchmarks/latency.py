@@ -23,9 +23,16 @@ _AVX2_TARGET = "cpu:x86-64-v3"
 _AVX2_NOTES = {
     "onnxruntime": "ONNX Runtime cannot be held to AVX2, and uses all that the CPU has.",
     "openvino": "OpenVINO is held to AVX2, except in the fully connected layers that it gives to MLAS.",
-    "inductor": "torch.compile is held to AVX2.",
+    "inductor": "Inductor is held to AVX2.",
 }
 _FASTEST = "fastest peer"
+# The back end, and whether it freezes the weights.
+_TORCH_COMPILE = {
+    "backend": ("tensorkiln", False),
+    "frozen_backend": ("tensorkiln", True),
+    "default_inductor": ("inductor", False),
+    "inductor": ("inductor", True),
+}
 
 
 @dataclass
@@ -39,8 +46,8 @@ class Result:
 
 
 def _runner(engine: str, variant: zoo.Variant, options: argparse.Namespace, folder: Path) -> engines.Runner:
-    if engine == "inductor":
-        return engines.inductor_runner(variant, options.threads)
+    if engine in _TORCH_COMPILE:
+        return engines.torch_compile_runner(variant, options.threads, *_TORCH_COMPILE[engine])
     if engine == "from_torch":
         return engines.from_torch_runner(variant, folder / f"{engine}.so", options.threads, options.target)
     model = zoo.fetch(replace(variant, symbolic=engine == "symbolic"))
@@ -105,8 +112,8 @@ def table(results: list[Result], baseline: str, others: list[str]) -> str:
 
 def _notes(options: argparse.Namespace) -> list[str]:
     notes = []
-    if "inductor" in options.engines:
-        notes.append(f"torch.compile is Inductor with freezing, in PyTorch {metadata.version('torch')}.")
+    if _TORCH_COMPILE.keys() & set(options.engines):
+        notes.append(f"PyTorch is {metadata.version('torch')}.")
     if options.target == _AVX2_TARGET:
         notes += [_AVX2_NOTES[engine] for engine in options.engines if engine in report.PEERS]
     return notes
@@ -155,7 +162,7 @@ def _parse_options() -> argparse.Namespace:
         parser.error("--threads, --batch, --tokens and --rounds must be at least 1")
     if unknown := [name for name in options.models if name not in zoo.CATALOG]:
         parser.error(f"no model is called {unknown[0]!r}; there are {', '.join(sorted(zoo.CATALOG))}")
-    if {"inductor", "from_torch"} & set(options.engines) and (
+    if {*_TORCH_COMPILE, "from_torch"} & set(options.engines) and (
         onnx_only := set(options.models) & set(_ONNX_ONLY)
     ):
         parser.error(f"PyTorch does not have {min(onnx_only)}, which is an ONNX file only; name the models")

@@ -12,7 +12,10 @@ ENGINE_TITLES = {
     "from_torch": "from PyTorch",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
-    "inductor": "torch.compile",
+    "backend": "our back end",
+    "frozen_backend": "our back end, frozen",
+    "default_inductor": "Inductor",
+    "inductor": "Inductor, frozen",
 }
 PEERS = ("onnxruntime", "openvino", "inductor")
 

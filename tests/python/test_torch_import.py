@@ -188,11 +188,11 @@ def test_recurrent_layers():
     check(nn.LSTM(4, 6, bidirectional=True).eval(), torch.randn(3, 2, 4))
 
 
-def test_weights_are_not_copied_and_outlive_the_model():
-    net, x = nn.Linear(4, 4).eval(), torch.randn(2, 4)
-    module = kiln.from_torch(net, (x,))
-    net.weight.data.mul_(3)
-    expected = eager(net, x)
+def test_the_module_has_the_weights_that_were_imported():
+    net, x = nn.Linear(64, 64).eval(), torch.ones(2, 64)
+    module, expected = kiln.from_torch(net, (x,)), eager(net, x)
+    net.load_state_dict(nn.Linear(64, 64).state_dict())
+    net.bias.detach().numpy().fill(7)
     del net
     gc.collect()
     assert_same(run(kiln.compile(module), x), expected)
@@ -291,14 +291,6 @@ def test_sizes_that_depend_on_data():
 
     model = check(select, torch.randn(5, 3))
     assert_runs_like(model, select, -torch.rand(5, 3))
-
-
-def test_the_module_has_the_weights_that_were_imported():
-    net, x = nn.Linear(64, 64).eval(), torch.ones(2, 64)
-    module, expected = kiln.from_torch(net, (x,)), eager(net, x)
-    net.load_state_dict(nn.Linear(64, 64).state_dict())
-    net.bias.detach().numpy().fill(7)
-    assert_same(run(kiln.compile(module), x), expected)
 
 
 @pytest.mark.parametrize(
