@@ -13,7 +13,8 @@ from torch.utils import _pytree as pytree
 
 import tensorkiln as kiln
 from tensorkiln._torch import coverage
-from torch_checks import Function, assert_same, check, eager, run
+from tensorkiln._torch.backend import compile_graph
+from torch_checks import Function, assert_same, check, eager, run, tensors_in
 
 # The names of OpInfos, and of their variants after a colon.
 ELEMENTWISE = """
@@ -75,8 +76,8 @@ def is_comparable(info, sample):
     return not sample.kwargs.get("dropout_p") and sample.kwargs.get("max_norm") is None
 
 
-def compare_samples(info, dtypes, count):
-    """All the samples go into one model, since exporting and compiling take most of the time."""
+def gather_samples(info, dtypes, count):
+    """All the samples go into one function, since tracing and compiling take most of the time."""
     torch.manual_seed(0)
     calls = []
     for dtype in (dtype for dtype in dtypes if dtype in info.supported_dtypes("cpu")):
@@ -93,6 +94,11 @@ def compare_samples(info, dtypes, count):
         filled = structure.unflatten([given.get(i, leaf) for i, leaf in enumerate(leaves)])
         return [pytree.tree_leaves(info.op(*args, **kwargs)) for args, kwargs in filled]
 
+    return calls, apply, inputs
+
+
+def compare_samples(info, dtypes, count):
+    calls, apply, inputs = gather_samples(info, dtypes, count)
     actual = run(kiln.compile(kiln.from_torch(Function(apply), (inputs,))), inputs)
     expected = eager(apply, inputs)
     assert len(actual) == len(expected)
@@ -111,6 +117,31 @@ def test_a_few_samples(infos, name):
 @pytest.mark.parametrize("name", NAMES)
 def test_more_samples(infos, name):
     compare_samples(infos[name], (torch.float32, torch.int64, torch.bool), 4)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.long] * bool(i % 60)) for i, name in enumerate(NAMES)]
+)
+def test_gradients_through_torch_compile(infos, name, tmp_path, monkeypatch):
+    def observe(function):
+        leaves = [
+            x.clone().requires_grad_(x.is_floating_point() and infos[name].supports_autograd) for x in inputs
+        ]
+        results = tensors_in(function(leaves))
+        terms = [
+            (y * torch.linspace(1, 2, y.numel()).view(y.shape)).sum() for y in results if y.requires_grad
+        ]
+        wanted = [x for x in leaves if x.requires_grad]
+        gradients = torch.autograd.grad(terms, wanted, materialize_grads=True) if terms else []
+        return [x.detach() for x in (*results, *gradients)]
+
+    monkeypatch.setenv("KILN_CACHE_DIR", str(tmp_path))
+    dtype = torch.float32 if torch.float32 in infos[name].supported_dtypes("cpu") else torch.int64
+    _, apply, inputs = gather_samples(infos[name], [dtype], 2)
+    torch.compiler.reset()
+    opaque = torch.compiler.allow_in_graph(lambda tensors: tensors_in(apply(tensors)))
+    compiled = torch.compile(lambda tensors: opaque(tensors), backend=compile_graph)
+    assert_same(observe(compiled), observe(apply))
 
 
 def test_gradient_operators():
