@@ -26,6 +26,7 @@
 #include "ops/scatter.h"
 #include "ops/signal.h"
 #include "ops/sort.h"
+#include "ops/special.h"
 #include "ops/suppress.h"
 #include "ops/views.h"
 #include "ops/warp.h"
@@ -70,6 +71,7 @@ constexpr auto kOperators = std::to_array<const ir::Op*>({
     &kScatterElements, &kScatterNd,
     &kRootsOfUnity, &kFourierBasis, &kCosineWindow, &kMelFilters,
     &kTopPositions, &kSortRows, &kStartsRun,
+    &kLog2, &kLog10, &kErfc,
     &kSuppress,
     &kRepeatEach, &kDiagonal, &kFrames,
     &kGridSample, &kAffineGrid, &kDeformedPatches,

@@ -44,9 +44,9 @@ def on_boxes(function):
     return in_torch(lambda x, boxes, images: function(x, torch.cat([images[:, None], boxes], 1)))
 
 
-for name in "neg abs sign floor ceil round exp expm1 erf sin cos tan atan sinh cosh tanh asinh".split():  # noqa: SIM905
+for name in "neg abs sign floor ceil round exp expm1 erf erfc sin cos tan atan sinh cosh tanh asinh".split():  # noqa: SIM905
     plain(name, in_torch(getattr(torch, name)), X)
-for name, data in [("sqrt log log1p acosh rsqrt", POSITIVE), ("asin acos atanh", UNIT)]:
+for name, data in [("sqrt log log1p log2 log10 acosh rsqrt", POSITIVE), ("asin acos atanh", UNIT)]:
     for each in name.split():
         plain(each, in_torch(getattr(torch, each)), data)
 for name in ("relu", "sigmoid", "softplus", "softsign", "mish", "gelu", "elu"):
@@ -272,3 +272,10 @@ def test_every_operator_of_the_graph_has_a_function():
     # Pieces of ONNX's text, audio, Unique and GGUF operators, which Builder.apply reaches.
     pieces = {"count_grams", "cosine_window", "mel_filters", "sort_rows", "starts_run", "decode_blocks"}
     assert set(_compiler.operator_names()) - used == pieces | {"opaque", "widening_matmul"}
+
+
+def test_floor_div_of_floats_is_pythons():
+    a, b = np.float32([1, -1, 6, 5, 0]), np.float32([0.1, 0.1, 2, 0, -3])
+    builder = kiln.Builder()
+    quotient = kiln.compile(builder.finish(builder.input("a", "float32", [5]) // b))(a)
+    np.testing.assert_array_equal(quotient, [9, -10, 3, np.inf, 0])

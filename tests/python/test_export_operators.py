@@ -89,6 +89,13 @@ def test_nan_propagates():
     )
 
 
+def test_logarithms_of_powers_stay_whole():
+    x = np.float64([2**29, 2.0**-1074, 1000, 1e15, 0, 7])
+    actual = run_exported(build(lambda _, x: [ops.log2(x), ops.log10(x)], x), x)
+    assert [*actual[0][:2], *actual[1][2:5]] == [29, -1074, 3, 15, -np.inf]
+    np.testing.assert_allclose([actual[0][-1], actual[1][-1]], [np.log2(7), np.log10(7)], rtol=1e-15)
+
+
 def test_small_arguments_keep_their_precision():
     x = np.float32([1e-30, -1e-10, 1e-7, 1e-3, -0.9, 0.9, 30, np.inf])
     actual = run_exported(build(lambda _, x: [ops.expm1(x), ops.log1p(x)], x), x)

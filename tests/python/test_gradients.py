@@ -72,7 +72,7 @@ def check_each(functions, x, order=1):
 
 def test_smooth_functions_twice():
     names = "neg sqrt rsqrt exp expm1 log log1p tanh erf sin cos tan asin acos atan sinh cosh asinh atanh"
-    functions = [getattr(torch, name) for name in names.split()]
+    functions = [getattr(torch, name) for name in (*names.split(), "log2", "log10", "erfc")]
     functions += [lambda x: torch.acosh(x + 1), lambda x: x**3, lambda x: 2**x, lambda x: x**x]
     check_each(functions, torch.linspace(0.1, 0.9, 7), order=2)
 

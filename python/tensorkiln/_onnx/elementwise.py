@@ -1,5 +1,7 @@
 """Arithmetic, activations and quantisation."""
 
+import math
+
 import numpy as np
 
 from . import arithmetic
@@ -31,6 +33,16 @@ def _cast(scope: Scope, call: Call) -> Tensor:
 def _classify(scope: Scope, call: Call) -> Tensor | None:
     operator = "IsNaN" if call.operator == "is_nan" else "IsInf"
     return arithmetic.test(scope, operator, call.x) if is_float(call.x.dtype) else None
+
+
+@rule("log2", "log10")
+def _logarithm(scope: Scope, call: Call) -> Tensor:
+    """The quotient of two logarithms may miss the whole number that a power of the base must give."""
+    base, x = float(call.operator.removeprefix("log")), scope.cast(call.x, "float64")
+    quotient = scope.op("Div", scope.op("Log", x), math.log(base))
+    whole = scope.op("Round", quotient)
+    is_power = arithmetic.test(scope, "Equal", scope.op("Pow", scope.constant(base, "float64"), whole), x)
+    return scope.cast(scope.op("Where", is_power, whole, quotient), call.dtype)
 
 
 @rule("relu")

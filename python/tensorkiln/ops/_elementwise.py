@@ -40,7 +40,10 @@ exp = unary("exp", "e to the power of x.")
 expm1 = unary("expm1", "exp(x) - 1, accurate near 0.")
 log = unary("log", "The natural logarithm.")
 log1p = unary("log1p", "log(1 + x), accurate near 0.")
+log2 = unary("log2", "The logarithm to base 2, exact for its powers.")
+log10 = unary("log10", "The logarithm to base 10, exact for its powers.")
 erf = unary("erf", "The error function.")
+erfc = unary("erfc", "1 - erf(x), accurate for a large x.")
 sin = unary("sin", "The sine of radians.")
 cos = unary("cos", "The cosine of radians.")
 tan = unary("tan", "The tangent of radians.")
@@ -97,11 +100,14 @@ def greater_equal(a: Operand, b: Operand) -> Value:
 
 @op
 def floor_div(a: Operand, b: Operand) -> Value:
-    """a // b: the quotient, rounded down."""
+    """a // b: the exact quotient, rounded down, as in Python. So 1 // 0.1 is 9."""
     a, b = alike(a, b)
-    if is_float(dtype_of(a)):
-        return floor(a / b)
-    return a / b - cast(rem(a, b) != a % b, dtype_of(a))
+    if not is_float(dtype_of(a)):
+        return a / b - cast(rem(a, b) != a % b, dtype_of(a))
+    x, y = widened(a), widened(b)
+    remainder = rem(x, y)
+    floored = round((x - remainder) / y) - cast(remainder != x % y, dtype_of(x))
+    return cast(select(y == 0, x / y, floored), dtype_of(a))
 
 
 @op

@@ -3,6 +3,7 @@
 #include "ops/activation.h"
 #include "ops/gradients/rules.h"
 #include "ops/quantize.h"
+#include "ops/special.h"
 
 // Where a function has a corner, the derivative is the one that PyTorch takes.
 
@@ -141,6 +142,9 @@ Rules elementwiseRules() {
       {&kExpm1, unary<[](T g, T, T y) { return g * (y + 1); }>},
       {&kLog, unary<[](T g, T x, T) { return g / x; }>},
       {&kLog1p, unary<[](T g, T x, T) { return g / (x + 1); }>},
+      {&kLog2, unary<[](T g, T x, T) { return g / (x * std::numbers::ln2); }>},
+      {&kLog10, unary<[](T g, T x, T) { return g / (x * std::numbers::ln10); }>},
+      {&kErfc, unary<[](T g, T x, T y) { return -ofErf(g, x, y); }>},
       {&kTanh, unary<ofTanh>},
       {&kFastTanh, unary<ofTanh>},
       {&kErf, unary<ofErf>},
