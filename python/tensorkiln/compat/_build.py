@@ -73,9 +73,13 @@ def build(
     params: Params = None,
     mod_name: str = "default",
 ) -> Factory:
+    check_runtime(runtime)
+    return Factory(compile_native(with_static_inputs(main_of(ir_mod, params)), target), mod_name)
+
+
+def check_runtime(runtime: Runtime | None) -> None:
     if runtime is not None and runtime.name != "cpp":
         raise NotSupported(f"TensorKiln has one runtime, which stands for cpp and not for {runtime.name}")
-    return Factory(compile_native(with_static_inputs(main_of(ir_mod, params)), target), mod_name)
 
 
 def with_static_inputs(native: Native) -> Native:

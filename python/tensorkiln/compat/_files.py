@@ -11,7 +11,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from http.client import HTTPException
 from pathlib import Path
+from typing import BinaryIO
 
+from .._files import replacing
 from ._errors import TVMError
 
 _TIMEOUT_SECONDS = 60
@@ -50,12 +52,11 @@ def tempdir(custom_path: str | None = None, keep_for_debug: bool | None = None) 
 
 
 @contextmanager
-def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A place to write to, which takes the name `path` if all goes well."""
+def saving(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once all of it is on the disk."""
     try:
-        with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
-            yield Path(folder, "file")
-            os.replace(Path(folder, "file"), path)
+        with replacing(Path(path)) as file:
+            yield file
     except OSError as error:
         raise TVMError(f"cannot write {os.fspath(path)}: {error}") from error
 
@@ -70,17 +71,19 @@ def download(
     if os.path.isfile(path) and not overwrite and not size_compare:
         return
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(path) as temporary:
+    with saving(path) as file:
         for remaining in reversed(range(max(retries, 1))):
             try:
-                return _fetch(url, temporary)
+                return _fetch(url, file)
             except (OSError, HTTPException) as error:
                 if remaining == 0:
                     raise TVMError(f"cannot download {url}: {error}") from error
 
 
-def _fetch(url: str, path: Path) -> None:
-    with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response, open(path, "wb") as file:
+def _fetch(url: str, file: BinaryIO) -> None:
+    file.seek(0)
+    file.truncate()
+    with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
         shutil.copyfileobj(response, file)
         expected = response.headers.get("Content-Length", "")
         if expected.isdecimal() and file.tell() != int(expected):

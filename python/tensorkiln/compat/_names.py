@@ -16,7 +16,7 @@ _PARAMS = "_runtime.params: save_param_dict load_param_dict"
 _ARRAYS = ("_runtime.arrays: NDArray array empty from_dlpack", _DEVICES)
 _CONTEXT = "_passes.context: PassContext PassInfo"
 _MANAGER = (_CONTEXT, "_passes.manager: Pass ModulePass=Pass Sequential PrintIR module_pass")
-_INSTRUMENTS = ("_passes.context: pass_instrument PassTimingInstrument",)
+_INSTRUMENTS = ("_passes.context: pass_instrument PassPrintingInstrument PassTimingInstrument",)
 _BUILD = ("_build: build", "_executors: create_executor")
 _OPERATORS = tuple(
     f"_ops.{family}" for family in ("elementwise", "reduction", "movement", "indexing", "creation")
@@ -131,7 +131,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     ),
     "tvm.runtime.ndarray": _ARRAYS,
     "tvm.runtime.vm": ("_runtime.vm: Executable VirtualMachine",),
-    "tvm.target": ("_targets: Target create=Target cuda",),
+    "tvm.target": ("_targets: Target create=Target cuda list_tags",),
     "tvm.testing": ("_testing.checks",),
     "tvm.tir": ("_ir.types: Any=AnySize IntImm=int_imm",),
     "tvm.transform": _MANAGER,

@@ -35,8 +35,18 @@ class Native(NamedTuple):
         """So that the artifact alone tells how its outputs are nested."""
         return self._rebuilt(self.input_names, {}, [name for name, _ in named_leaves("output", self.outline)])
 
+    def with_output_dtypes(self, dtypes: Sequence[str]) -> Native:
+        cast = self._rebuilt(self.input_names, {}, self.module.output_names, dtypes)
+        return cast._replace(module=kiln.passes.simplify_expr(cast.module))
+
     @as_tvm_errors()
-    def _rebuilt(self, names: Sequence[str], constants: Mapping[str, Any], outputs: Sequence[str]) -> Native:
+    def _rebuilt(
+        self,
+        names: Sequence[str],
+        constants: Mapping[str, Any],
+        outputs: Sequence[str],
+        dtypes: Sequence[str] = (),
+    ) -> Native:
         builder, sizes = kiln.Builder(), SizeNames()
         arguments = [
             builder.constant(to_numpy(constants[name]))
@@ -45,6 +55,8 @@ class Native(NamedTuple):
             for name, like in zip(names, self.module.main.parameters, strict=True)
         ]
         results = builder.include(self.module, *arguments)
+        if dtypes:
+            results = tuple(kiln.ops.cast(*pair) for pair in zip(results, dtypes, strict=True))
         return self._replace(module=builder.finish(dict(zip(outputs, results, strict=True))))
 
 

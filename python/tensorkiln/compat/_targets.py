@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ._errors import NotSupported
 from ._runtime.devices import device
+from ._tags import TAGS
 
 _COMPILED = {"llvm": "cpu", "cuda": "cuda", "nvptx": "cuda", "opencl": "opencl"}
 # Kinds that only carry the options of a back end, beside the real target.
@@ -29,7 +31,7 @@ class TargetKind(NamedTuple):
 
 
 class Target:
-    """From a string such as "llvm -mcpu=skylake", a dictionary with a "kind", or a tag "nvidia/NAME"."""
+    """From a string such as "llvm -mcpu=skylake", a dictionary with a "kind", or a tag."""
 
     def __init__(self, target: Any, host: Any = None) -> None:
         if isinstance(target, Target):
@@ -85,6 +87,10 @@ def cuda(model: str = "unknown", arch: str | None = None, options: Any = None) -
     )
 
 
+def list_tags() -> dict[str, Target]:
+    return {tag: Target(tag) for tag in TAGS}
+
+
 def as_targets(target: Any) -> list[Target]:
     """The target to compile for, and then those of back ends."""
     if isinstance(target, Mapping) and "kind" not in target:
@@ -103,7 +109,9 @@ def native_target(target: Target) -> str:
     kind = _COMPILED.get(target.kind.name)
     if kind is None:
         raise NotSupported(f"TensorKiln compiles for llvm, cuda and opencl, and not for {target.kind}")
-    variant = _cpu_name(target) if kind == "cpu" else (target.arch or target.mcpu) * (kind == "cuda")
+    # Code for sm_90 runs wherever code for sm_90a does.
+    chip = (target.arch or target.mcpu).removesuffix("a")
+    variant = _cpu_name(target) if kind == "cpu" else chip * (kind == "cuda")
     return f"{kind}:{variant}" if variant else kind
 
 
@@ -131,8 +139,10 @@ def _cpu_name(target: Target) -> str:
 def _parse(text: str) -> dict[str, Any]:
     if text.lstrip().startswith("{"):
         return dict(json.loads(text))
-    if text.startswith("nvidia/"):
-        return {"kind": "cuda", "model": text}
+    if text in TAGS:
+        return {**TAGS[text]}
+    if re.fullmatch(r"[\w-]+/\S+", text):
+        raise ValueError(f'the target tag "{text}" is not defined; name the chip, as in "cuda -arch=sm_80"')
     kind, *words = shlex.split(text) or [""]
     config: dict[str, Any] = {"kind": kind}
     key = None

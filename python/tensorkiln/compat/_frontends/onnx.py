@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -55,6 +56,25 @@ def from_onnx(
     params = {} if freeze_params else _unfreeze(model.graph)
     module = kiln.from_onnx(model, shapes=shapes)
     return from_native(Native(module, flat_outline(len(module.output_names)))), params
+
+
+def read(path: str) -> tuple[Any, list[str]]:
+    """The model with its external data, and the files that held those."""
+    model, folder = onnx.load(path, load_external_data=False), os.path.dirname(path)
+    locations = set(_locations(model))
+    onnx.load_external_data_for_model(model, folder)
+    return model, [os.path.join(folder, location) for location in locations]
+
+
+def _locations(message: Any) -> Iterator[str]:
+    """Tensors also lie in attributes, subgraphs and functions."""
+    if isinstance(message, onnx.TensorProto):
+        yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for field, held in message.ListFields():
+        if field.message_type is not None:
+            for part in [held] if hasattr(held, "ListFields") else held:
+                yield from _locations(part)
 
 
 def _shapes(graph: Any, given: Mapping[str, Any]) -> dict[str, list[int | str]]:

@@ -10,10 +10,11 @@ import tensorkiln as kiln
 from .expr import Call, Expr, Tuple, TupleGetItem
 from .operators import Op
 from .types import TupleType, type_of
+from .windows import Windows
 
 _SAME_NAME = (
     "abs acos acosh add asin asinh atan atanh ceil cos cosh equal erf exp fast_erf fast_exp fast_tanh floor "
-    "floor_mod less less_equal log sigmoid sign sin sinh sqrt tan tanh"
+    "less less_equal log sigmoid sign sin sinh sqrt tan tanh"
 )
 _WITHOUT_ATTRIBUTES = {
     **{name: name for name in _SAME_NAME.split()},
@@ -35,9 +36,11 @@ def equivalent_of(node: kiln.Node, inputs: Sequence[Expr]) -> Expr | None:
     name, attrs = node.operator, node.attributes
     if name in _WITHOUT_ATTRIBUTES:
         return None if attrs else _call(_WITHOUT_ATTRIBUTES[name], inputs)
-    if name in _REDUCTIONS:
+    if name in _REDUCTIONS and attrs["axes"]:
         return _call(_REDUCTIONS[name], inputs, axis=attrs["axes"], keepdims=bool(attrs["keep_dims"]))
     match name:
+        case "floor_mod" if node.outputs[0].dtype.kind in "iu":
+            return _call("floor_mod", inputs)
         case "cast":
             return _call("cast", inputs, dtype=attrs["to"].name)
         case "reshape":
@@ -126,8 +129,14 @@ def _convolution(node: kiln.Node, inputs: Sequence[Expr]) -> Expr:
     )
 
 
-def _pool(node: kiln.Node, inputs: Sequence[Expr]) -> Expr:
+def _pool(node: kiln.Node, inputs: Sequence[Expr]) -> Expr | None:
     attrs = node.attributes
+    padding = list(zip(attrs["pads_before"], attrs["pads_after"], strict=True))
+    windows = Windows(
+        attrs["kernel"], attrs["strides"], padding, attrs["dilations"], bool(attrs["ceil_mode"])
+    )
+    if not windows.are_native(node.inputs[0].shape[2:]):
+        return None
     options = {"pool_size": attrs["kernel"], "ceil_mode": bool(attrs["ceil_mode"]), **_window(attrs)}
     if node.operator == "avg_pool":
         options["count_include_pad"] = bool(attrs["count_padding"])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ from tensorkiln import Value, ops
 
 from .._ir.operators import operator
 from .._ir.types import dtype_name
+from .rounding import round_away, round_towards_zero
 
 
 def _unary(name: str, function: Callable[[Value], Value]) -> Callable[..., Any]:
@@ -36,13 +36,13 @@ def _rounding(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
     return lambda x: x if x.dtype.kind in "biu" else function(x)
 
 
-def _trunc(x: Value) -> Value:
-    return ops.select(x < 0, ops.ceil(x), ops.floor(x))
+def _floor_divide(a: Value, b: Value) -> Value:
+    """TVM floors the rounded quotient of floats, so 1 // 0.1 is 10."""
+    return ops.floor_div(a, b) if a.dtype.kind in "biu" else ops.floor(a / b)
 
 
-def _round_away(x: Value) -> Value:
-    whole = _trunc(x)
-    return ops.select(ops.abs(x - whole) >= 0.5, whole + ops.sign(x), whole)
+def _floor_mod(a: Value, b: Value) -> Value:
+    return ops.floor_mod(a, b) if a.dtype.kind in "biu" else a - _floor_divide(a, b) * b
 
 
 abs = _unary("abs", ops.abs)
@@ -67,11 +67,11 @@ isfinite = _unary("isfinite", lambda x: ~(ops.is_nan(x) | ops.is_inf(x)))
 isinf = _unary("isinf", ops.is_inf)
 isnan = _unary("isnan", ops.is_nan)
 log = _unary("log", ops.log)
-log10 = _unary("log10", lambda x: ops.log(x) / math.log(10))
-log2 = _unary("log2", lambda x: ops.log(x) / math.log(2))
+log10 = _unary("log10", ops.log10)
+log2 = _unary("log2", ops.log2)
 logical_not = _unary("logical_not", ops.not_)
 negative = _unary("negative", ops.neg)
-round = _unary("round", _rounding(_round_away))
+round = _unary("round", _rounding(round_away))
 rsqrt = _unary("rsqrt", ops.rsqrt)
 sigmoid = _unary("sigmoid", ops.sigmoid)
 sign = _unary("sign", ops.sign)
@@ -80,7 +80,7 @@ sinh = _unary("sinh", ops.sinh)
 sqrt = _unary("sqrt", ops.sqrt)
 tan = _unary("tan", ops.tan)
 tanh = _unary("tanh", ops.tanh)
-trunc = _unary("trunc", _rounding(_trunc))
+trunc = _unary("trunc", _rounding(round_towards_zero))
 
 add = _binary("add", ops.add)
 bitwise_and = _binary("bitwise_and", ops.and_)
@@ -88,8 +88,8 @@ bitwise_or = _binary("bitwise_or", ops.or_)
 bitwise_xor = _binary("bitwise_xor", ops.xor)
 divide = _binary("divide", ops.div)
 equal = _binary("equal", ops.equal)
-floor_divide = _binary("floor_divide", ops.floor_div)
-floor_mod = _binary("floor_mod", ops.floor_mod)
+floor_divide = _binary("floor_divide", _floor_divide)
+floor_mod = _binary("floor_mod", _floor_mod)
 greater = _binary("greater", ops.greater)
 greater_equal = _binary("greater_equal", ops.greater_equal)
 left_shift = _binary("left_shift", ops.shift_left)

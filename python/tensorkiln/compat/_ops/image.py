@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tensorkiln import Value, ops
+from tensorkiln import Builder, Value, ops
 
 from .._ir.operators import operator
 from .._ir.types import dtype_name
 from .arguments import per_axis, relayout, static
+from .rounding import round_away
+
+# TVM nudges a coordinate by this before it rounds down or up.
+_NUDGE = 1e-5
+_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
+    "round": round_away,
+    "round_prefer_floor": lambda x: ops.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: ops.floor(x + 0.5),
+    "floor": lambda x: ops.floor(x + _NUDGE),
+    "ceil": lambda x: ops.ceil(x - _NUDGE),
+}
 
 
 def resized(
+    builder: Builder,
     x: Value,
     sizes: Sequence[Any],
     method: str,
@@ -28,8 +40,11 @@ def resized(
         raise ValueError(f"the method cannot be {method!r}")
     if method == "nearest_neighbor":
         rounding = rounding or ("round" if transform == "align_corners" else "floor")
-        chosen: Any = "round_prefer_ceil" if rounding == "round" else rounding
-        return ops.resize(x, sizes, transform=transform, rounding=chosen)
+        if rounding not in _ROUNDINGS:
+            raise ValueError(f"the rounding method cannot be {rounding!r}")
+        for axis, size in reversed(list(enumerate(sizes, x.ndim - len(sizes)))):
+            x = _nearest(builder, x, axis, size, transform, rounding)
+        return x
     y = ops.cast(x, "float32") if x.dtype.kind in "biu" else x
     if method == "linear":
         return ops.cast(ops.resize(y, sizes, mode="linear", transform=transform), x.dtype)
@@ -38,13 +53,38 @@ def resized(
     return ops.cast(y, x.dtype)
 
 
+def _nearest(builder: Builder, x: Value, axis: int, new: Any, transform: str, rounding: str) -> Value:
+    """In TVM's own float32 steps, since another rounding picks another pixel."""
+    old = x.shape[axis]
+    times = new // old if old != 0 and not isinstance(new, Value) else None
+    if transform == "asymmetric" and isinstance(times, int) and times > 0 and new == old * times:
+        return ops.repeat_each(x, times, axis)
+    places = ops.cast(builder.iota(new), "float32")
+    before, after = (ops.cast(builder.constant(size), "float32") for size in (old, places.shape[0]))
+    coordinates = _transformed(transform, places, before, after, ops.max(after - 1, 1))
+    if transform == "pytorch_half_pixel":
+        coordinates = ops.select(after > 1, coordinates, 0)
+    return ops.gather(x, ops.clip(ops.cast(_ROUNDINGS[rounding](coordinates), "int64"), 0, old - 1), axis)
+
+
+def _transformed(transform: str, places: Any, old: Any, new: Any, gaps: Any) -> Any:
+    """For values or for arrays. `gaps` is new - 1, but at least 1."""
+    match transform:
+        case "align_corners":
+            return (old - 1) / gaps * places
+        case "asymmetric":
+            return old / new * places
+        case "half_pixel" | "pytorch_half_pixel":
+            return (places + 0.5) * (old / new) - 0.5
+        case "tf_half_pixel_for_nn":
+            return (places + 0.5) * (old / new)
+    raise ValueError(f"the coordinate transformation cannot be {transform!r}")
+
+
 def _coordinates(old: int, new: int, transform: str) -> Any:
-    places = np.arange(new, dtype=np.float64)
-    if transform == "align_corners":
-        return places * (old - 1) / max(new - 1, 1)
-    if transform not in ("half_pixel", "asymmetric"):
-        raise ValueError(f"the coordinate transformation cannot be {transform!r}")
-    return places * old / new if transform == "asymmetric" else (places + 0.5) * old / new - 0.5
+    if transform == "pytorch_half_pixel" and new == 1:
+        return np.zeros(1)
+    return _transformed(transform, np.arange(new, dtype=np.float64), old, max(new, 1), max(new - 1, 1))
 
 
 def _cubic(x: Value, axis: int, coordinates: Any, alpha: float, exclude: bool) -> Value:
@@ -62,6 +102,7 @@ def _cubic(x: Value, axis: int, coordinates: Any, alpha: float, exclude: bool) -
 
 @operator("image.")
 def resize2d(
+    builder: Builder,
     data: Value,
     size: Any,
     roi: Any = None,
@@ -79,4 +120,4 @@ def resize2d(
         raise ValueError("tf_crop_and_resize is not supported")
     x = ops.cast(relayout(data, layout, "NCHW"), dtype_name(out_dtype or data.dtype))
     options = coordinate_transformation_mode, rounding_method, cubic_alpha, bool(cubic_exclude)
-    return relayout(resized(x, per_axis(size, 2), method, *options), "NCHW", layout)
+    return relayout(resized(builder, x, per_axis(size, 2), method, *options), "NCHW", layout)

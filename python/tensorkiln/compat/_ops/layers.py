@@ -191,5 +191,5 @@ def lrn(
 
 @operator("nn.")
 def l2_normalize(data: Value, eps: float, axis: Any = None) -> Value:
-    axes = None if axis is None else [axis_of(each, data.ndim) for each in sequence(axis)]
+    axes = [axis_of(each, data.ndim) for each in sequence(() if axis is None else axis)] or None
     return data / ops.sqrt(ops.max(ops.reduce_sum(data * data, axes, keep_dims=True), eps))

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from tensorkiln import Value, ops
+import numpy as np
+
+from tensorkiln import Builder, Value, ops
 
 from .._ir.expr import Attrs
 from .._ir.operators import operator
+from .._ir.windows import Windows
 from .arguments import padding_pairs, per_axis, relayout, spatial, static
 
 
@@ -24,15 +28,41 @@ def _channels_first(
     return relayout(pool(relayout(data, layout, usual)), usual, out_layout or layout)
 
 
-def _slide(rank: int, pool: Callable[..., Value], attrs: Attrs, **options: Any) -> Value:
-    options |= {
-        "kernel": per_axis(attrs.pool_size, rank),
-        "strides": per_axis(attrs.strides, rank),
-        "padding": padding_pairs(attrs.padding, rank),
-        "dilations": per_axis(attrs.dilation, rank),
-        "ceil_mode": attrs.ceil_mode,
-    }
-    return _channels_first(rank, attrs.data, attrs.layout, attrs.out_layout, lambda x: pool(x, **options))
+def _slide(rank: int, pool: Callable[[Value, Windows], Value], attrs: Attrs) -> Value:
+    windows = Windows(
+        per_axis(attrs.pool_size, rank),
+        per_axis(attrs.strides, rank),
+        padding_pairs(attrs.padding, rank),
+        per_axis(attrs.dilation, rank),
+        bool(attrs.ceil_mode),
+    )
+    return _channels_first(rank, attrs.data, attrs.layout, attrs.out_layout, lambda x: pool(x, windows))
+
+
+def _maxima(x: Value, windows: Windows) -> Value:
+    """A window of nothing but padding gives the lowest finite number."""
+    if windows.are_native(x.shape[2:]):
+        return ops.max_pool(x, **windows._asdict())
+    maxima = ops.max_pool(x, **windows.in_floor_mode()._asdict())
+    return maxima if x.dtype.kind in "biu" else ops.max(maxima, _lowest(x.dtype))
+
+
+def _lowest(dtype: Any) -> float:
+    return -float.fromhex("0x1.fep127") if dtype.name == "bfloat16" else float(np.finfo(dtype).min)
+
+
+def _averages(builder: Builder, count_padding: bool, x: Value, windows: Windows) -> Value:
+    """A window of nothing but padding gives 0, and integers are rounded towards 0."""
+    if windows.are_native(x.shape[2:]) and x.dtype.kind not in "biu":
+        return ops.avg_pool(x, count_padding=count_padding, **windows._asdict())
+    dtype = "float32" if x.dtype.name in ("float16", "bfloat16") else x.dtype
+    ones, counted = builder.full([1, 1, *x.shape[2:]], 1, dtype), windows
+    if count_padding:
+        ones = ops.pad(ones, [0, 0, *windows.padding], 1)
+        counted = windows._replace(padding=[(0, 0)] * len(windows.kernel))
+    counts = ops.sum_pool(ones, **counted.in_floor_mode()._asdict())
+    sums = ops.sum_pool(ops.cast(x, dtype), **windows.in_floor_mode()._asdict())
+    return ops.cast(sums / ops.max(counts, 1), x.dtype)
 
 
 def _max_pool(rank: int) -> Callable[..., Any]:
@@ -46,13 +76,14 @@ def _max_pool(rank: int) -> Callable[..., Any]:
         out_layout: str = "",
         ceil_mode: bool = False,
     ) -> Value:
-        return _slide(rank, ops.max_pool, Attrs(locals()))
+        return _slide(rank, _maxima, Attrs(locals()))
 
     return _named(f"max_pool{rank}d", apply)
 
 
 def _avg_pool(rank: int) -> Callable[..., Any]:
     def apply(
+        builder: Builder,
         data: Value,
         pool_size: Any = (1,) * rank,
         strides: Any = (1,) * rank,
@@ -63,7 +94,7 @@ def _avg_pool(rank: int) -> Callable[..., Any]:
         ceil_mode: bool = False,
         count_include_pad: bool = False,
     ) -> Value:
-        return _slide(rank, ops.avg_pool, Attrs(locals()), count_padding=count_include_pad)
+        return _slide(rank, partial(_averages, builder, bool(count_include_pad)), Attrs(locals()))
 
     return _named(f"avg_pool{rank}d", apply)
 

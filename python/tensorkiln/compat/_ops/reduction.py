@@ -14,9 +14,10 @@ from .arguments import axis_of, permuted, sequence
 
 
 def _axes(data: Value, axis: Any, exclude: bool) -> list[int]:
-    if axis is None:
+    """Naming no axis means all of them, with `exclude` too."""
+    named = {axis_of(each, data.ndim) for each in sequence(() if axis is None else axis)}
+    if not named:
         return list(range(data.ndim))
-    named = {axis_of(each, data.ndim) for each in sequence(axis)}
     return [each for each in range(data.ndim) if (each in named) != bool(exclude)]
 
 
@@ -97,7 +98,7 @@ def logsumexp(data: Value, axis: Any = None, keepdims: bool = False) -> Value:
     axes = _axes(data, axis, False)
     peak = ops.reduce_max(data, axes, keep_dims=True)
     result = ops.log(ops.reduce_sum(ops.exp(data - peak), axes, keep_dims=True)) + peak
-    return result if keepdims else ops.squeeze(result, axes)
+    return result if keepdims or not axes else ops.squeeze(result, axes)
 
 
 @operator()

@@ -26,6 +26,7 @@ def pad(
 
 @operator("nn.")
 def upsampling(
+    builder: Builder,
     data: Value,
     scale_h: float = 1,
     scale_w: float = 1,
@@ -38,7 +39,7 @@ def upsampling(
         _scaled(size, *sequence(scale)) for size, scale in zip(x.shape[2:], (scale_h, scale_w), strict=True)
     ]
     transform = "align_corners" if align_corners else "asymmetric"
-    return relayout(resized(x, sizes, _METHODS.get(method, method), transform), "NCHW", layout)
+    return relayout(resized(builder, x, sizes, _METHODS.get(method, method), transform), "NCHW", layout)
 
 
 def _scaled(size: Any, scale: float) -> Any:

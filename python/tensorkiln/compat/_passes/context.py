@@ -77,6 +77,19 @@ def pass_instrument(pi_cls: type) -> type:
     return pi_cls
 
 
+class PassPrintingInstrument:
+    def __init__(self, print_before_pass_names: Iterable[str], print_after_pass_names: Iterable[str]) -> None:
+        self._before, self._after = set(print_before_pass_names), set(print_after_pass_names)
+
+    def run_before_pass(self, mod: object, info: PassInfo) -> None:
+        if info.name in self._before:
+            print(f"Print IR before: {info.name}\n{mod}\n")
+
+    def run_after_pass(self, mod: object, info: PassInfo) -> None:
+        if info.name in self._after:
+            print(f"Print IR after: {info.name}\n{mod}\n")
+
+
 class PassTimingInstrument:
     def __init__(self) -> None:
         self._starts: list[float] = []

@@ -17,6 +17,7 @@ from .._offload import offload
 from .._trees import leaves, named_leaves, nest
 from .context import PassContext, PassInfo
 from .manager import Pass, Transform, is_enabled
+from .precision import result_dtypes
 from .table import PASSES
 
 
@@ -188,7 +189,13 @@ def RemoveUnusedFunctions(entry_functions: Sequence[str] | None = None) -> Pass:
 
 
 def ToMixedPrecision(mixed_precision_type: str = "float16", missing_op_mode: int = 1) -> Pass:
-    return _plain("ToMixedPrecision", dtype=mixed_precision_type)
+    def narrow(mod: IRModule, context: PassContext) -> IRModule:
+        native = native_of(_run("ToMixedPrecision", native_of(mod), dtype=mixed_precision_type))
+        if native.has_main and not context.config.get("relay.ToMixedPrecision.keep_orig_output_dtype"):
+            native = native.with_output_dtypes(result_dtypes(_typed(mod)["main"], mixed_precision_type))
+        return from_native(native)
+
+    return _pass("ToMixedPrecision", narrow)
 
 
 def gradient(expr: Expr, mod: IRModule | None = None, mode: str = "higher_order") -> Function:

@@ -124,12 +124,38 @@ def empty(
     return NDArray(zeros, place) if place.kind == "cpu" else array(zeros, place)
 
 
+class _Capsule:
+    """Gives a bare DLPack capsule the protocol that NumPy asks for."""
+
+    def __init__(self, capsule: object) -> None:
+        self._capsule = capsule
+
+    def __dlpack__(self, **_: object) -> Any:
+        return self._capsule
+
+
+class _Writable:
+    """NumPy will not write to what came through DLPack before 1.0, which has no flag to say that it may."""
+
+    def __init__(self, view: Any) -> None:
+        self._view = view
+        self.__array_interface__ = {**view.__array_interface__, "data": (view.ctypes.data, False)}
+
+
 def from_dlpack(dltensor: Any) -> NDArray:
-    if not hasattr(dltensor, "__dlpack_device__") or dltensor.__dlpack_device__()[0] != Device.kDLCPU:
-        raise NotSupported(
-            "from_dlpack takes a tensor in the host's memory, and neither a capsule nor a GPU's"
+    """The array shares its memory with the tensor or the capsule."""
+    is_capsule = type(dltensor).__name__ == "PyCapsule"
+    if not is_capsule and not hasattr(dltensor, "__dlpack__"):
+        raise AttributeError(
+            f"from_dlpack takes a capsule or has __dlpack__, unlike {type(dltensor).__name__}"
         )
-    return NDArray(np.from_dlpack(dltensor), cpu())
+    try:
+        view = np.from_dlpack(_Capsule(dltensor) if is_capsule else dltensor)
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise NotSupported(
+            f"from_dlpack takes a tensor in the host's memory, and a capsule only once: {error}"
+        ) from None
+    return NDArray(np.asarray(_Writable(view)) if is_capsule else view, cpu())
 
 
 def numpy_dtype(dtype: Any) -> np.dtype[Any]:

@@ -14,7 +14,7 @@ from typing import Any
 import tensorkiln as kiln
 
 from .._errors import TVMError, as_tvm_errors
-from .._files import atomic_path
+from .._files import saving
 from .arrays import NDArray
 from .devices import Device, device
 from .graph import GraphExecutor, GraphModule
@@ -108,8 +108,8 @@ def write_archive(
 ) -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
-        atomic_path(path) as temporary,
-        tarfile.open(temporary, "w") as archive,
+        saving(path) as file,
+        tarfile.open(fileobj=file, mode="w") as archive,
     ):
         model.save(Path(folder, "mod.so"))
         for name, contents in others.items():

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import TVMError
-from .._files import atomic_path
+from .._files import saving
 from .arrays import NDArray, array, numpy_dtype, to_numpy
 from .devices import Device
 
@@ -55,8 +55,8 @@ def load_param_dict(param_bytes: bytes | bytearray) -> dict[str, NDArray]:
 
 
 def save_param_dict_to_file(params: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
-    with atomic_path(path) as temporary:
-        temporary.write_bytes(save_param_dict(params))
+    with saving(path) as file:
+        file.write(save_param_dict(params))
 
 
 def load_param_dict_from_file(path: str | os.PathLike[str]) -> dict[str, NDArray]:

@@ -14,7 +14,7 @@ import numpy as np
 import tensorkiln as kiln
 
 from .._targets import Target
-from .model import TVMCException, TVMCPackage
+from .model import TVMCException, TVMCPackage, npz_path, refuse_to_overwrite
 from .running import FILLERS, run
 
 # As in TVM.
@@ -69,23 +69,29 @@ def _add_model(parser: argparse.ArgumentParser, *ignored: str) -> None:
         "--input-shapes", type=_parse_shapes, help='such as "data:[1,3,224,224] mask:[1,128]"'
     )
     parser.add_argument("--tuning-records", metavar="PATH")
-    for flag in ("--desired-layout", "--target-host", *ignored):
+    parser.add_argument("--mixed-precision", action="store_true")
+    parser.add_argument("--mixed-precision-calculation-type", choices=["float16", "bfloat16", "float32"])
+    for flag in "--desired-layout", "--desired-layout-ops", "--mixed-precision-ops":
+        parser.add_argument(flag, nargs="+", help=_IGNORED)
+    for flag in ("--mixed-precision-acc-type", "--target-host", *ignored):
         parser.add_argument(flag, help=_IGNORED)
+    parser.add_argument("-v", "--verbose", action="count", help=_IGNORED)
 
 
 def _add_compile(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(action=_compile)
-    _add_model(parser, "--cross-compiler", "--cross-compiler-options")
+    _add_model(parser, "--cross-compiler", "--cross-compiler-options", "--module-name")
     parser.add_argument("-o", "--output", default="module.tar")
     parser.add_argument("-f", "--output-format", choices=["so"])
     parser.add_argument("-O", "--opt-level", type=int, choices=range(4), default=3)
-    parser.add_argument("--mixed-precision", action="store_true")
-    parser.add_argument(
-        "--mixed-precision-calculation-type", choices=["float16", "bfloat16"], default="float16"
-    )
-    parser.add_argument("--disabled-pass", type=lambda text: text.replace(",", " ").split(), metavar="A,B")
+    parser.add_argument("--executor", choices=["graph", "aot"], help=_IGNORED)
+    parser.add_argument("--runtime", choices=["cpp"], help=_IGNORED)
     parser.add_argument("--pass-config", action="append", metavar="KEY=VALUE")
+    for flag in "--disabled-pass", "--print-ir-before", "--print-ir-after":
+        parser.add_argument(flag, metavar="A,B")
+    parser.add_argument("--print-pass-times", action="store_true")
     parser.add_argument("--dump-code", metavar="relay")
+    parser.add_argument("--dump-offloads", default="", metavar="PATH", help='"-" prints them')
 
 
 def _add_run(parser: argparse.ArgumentParser) -> None:
@@ -140,9 +146,13 @@ def _compile(options: argparse.Namespace) -> None:
         load(options.FILE, options.model_format, options.input_shapes),
         options.target,
         options.opt_level,
-        options.tuning_records,
-        options.output,
+        tuning_records=options.tuning_records,
+        package_path=options.output,
         dump_code=options.dump_code,
+        dump_offloads=options.dump_offloads,
+        print_pass_times=options.print_pass_times,
+        print_ir_before=options.print_ir_before,
+        print_ir_after=options.print_ir_after,
         disabled_pass=options.disabled_pass,
         pass_context_configs=options.pass_config,
         additional_target_options=options.target_options,
@@ -162,11 +172,15 @@ def _tune(options: argparse.Namespace) -> None:
         rpc_key=options.rpc_key,
         hostname=options.rpc_tracker,
         trials=options.trials,
+        mixed_precision=options.mixed_precision,
+        mixed_precision_calculation_type=options.mixed_precision_calculation_type,
         additional_target_options=options.target_options,
     )
 
 
 def _run(options: argparse.Namespace) -> None:
+    if options.outputs:
+        refuse_to_overwrite(npz_path(options.outputs), [options.PACKAGE, options.inputs])
     result = run(
         TVMCPackage(options.PACKAGE),
         options.device,

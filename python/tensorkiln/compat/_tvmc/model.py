@@ -3,23 +3,40 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from .._errors import TVMError
-from .._files import atomic_path, tempdir
+from .._files import saving, tempdir
 from .._runtime.library import load_module
 from .._runtime.timing import BenchmarkResult
+
+File = str | os.PathLike[str]
 
 
 class TVMCException(TVMError):
     pass
 
 
+def npz_path(path: File) -> str:
+    """Like NumPy, it adds ".npz" to a name without it."""
+    return os.fspath(path).removesuffix(".npz") + ".npz"
+
+
+def refuse_to_overwrite(path: File, read: Iterable[File | None]) -> None:
+    for source in read:
+        if source and os.path.exists(path) and os.path.exists(source) and os.path.samefile(path, source):
+            raise TVMCException(
+                f"will not write {os.fspath(path)}: it is {os.fspath(source)}, which is an input"
+            )
+
+
 class TVMCModel:
     def __init__(self, mod: Any, params: Mapping[str, Any] | None = None) -> None:
+        # The files that it was read from.
+        self.sources: list[str] = []
         self.mod = mod
         self.params = dict(params or {})
         self._folder = tempdir()
@@ -62,11 +79,7 @@ class TVMCResult:
         return self.outputs[name]
 
     def save(self, output_path: str | os.PathLike[str]) -> None:
-        """Like NumPy, it adds ".npz" to a name without it."""
-        with (
-            atomic_path(os.fspath(output_path).removesuffix(".npz") + ".npz") as temporary,
-            open(temporary, "wb") as file,
-        ):
+        with saving(npz_path(output_path)) as file:
             np.savez(file, **self.outputs)
 
     def __str__(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,9 @@ import numpy as np
 
 from .._errors import NotSupported
 from .._runtime import devices
-from .._runtime.graph import GraphModule
+from .._runtime.arrays import to_numpy
 from .._runtime.library import Library
+from .._runtime.vm import VirtualMachine
 from .model import TVMCException, TVMCPackage, TVMCResult
 
 FILLERS: dict[str, Any] = {
@@ -44,33 +45,32 @@ def run(
     if hostname or rpc_key:
         raise NotSupported("TensorKiln has no RPC: copy the package to the other machine, and run it there")
     library, place = tvmc_package.load(), devices.device(device)
-    module = GraphModule(library["default"](place))
-    arrays = _complete(inputs or {}, *module.get_input_info(), fill_mode)
-    module.set_input(**arrays)
-    counts = (repeat, number) if benchmark else (1, 1)
-    times = module.benchmark(place, "run", *counts, end_to_end=end_to_end)
+    machine, arrays = VirtualMachine(library, place), _complete(inputs or {}, library.model.inputs, fill_mode)
+    repeat, number = (repeat, number) if benchmark else (1, 1)
+    times = machine.benchmark(place, *arrays.values(), repeat=repeat, number=number, end_to_end=end_to_end)
     if profile:
-        _profile(library, {name: module.get_input(name).numpy() for name in arrays})
-    outputs = {
-        f"output_{index}": module.get_output(index).numpy() for index in range(module.get_num_outputs())
-    }
+        _profile(library, arrays)
+    outputs = {f"output_{index}": output.numpy() for index, output in enumerate(machine.get_outputs())}
     return TVMCResult(outputs, times)
 
 
-def _complete(
-    given: Mapping[str, Any], shapes: Mapping[str, Any], dtypes: Mapping[str, str], fill_mode: str
-) -> dict[str, Any]:
+def _complete(given: Mapping[str, Any], ports: Sequence[Any], fill_mode: str) -> dict[str, Any]:
+    """Every input in its order, and in its dtype."""
     if fill_mode not in FILLERS:
         raise TVMCException(f"unknown fill-mode: {fill_mode}")
+    names = [port.name for port in ports]
     for name in given:
-        if name not in shapes:
-            raise TVMCException(
-                f"the input tensor '{name}' is not in the graph. Expected inputs: {list(shapes)}"
-            )
-    return {
-        name: given[name] if name in given else np.asarray(FILLERS[fill_mode](shape)).astype(dtypes[name])
-        for name, shape in shapes.items()
-    }
+        if name not in names:
+            raise TVMCException(f"the input tensor '{name}' is not in the graph. Expected inputs: {names}")
+
+    def elements(port: Any) -> Any:
+        if port.name in given:
+            return to_numpy(given[port.name])
+        if not all(isinstance(size, int) for size in port.shape):
+            raise TVMCException(f"the input tensor '{port.name}' has a dynamic shape, and must be given")
+        return np.asarray(FILLERS[fill_mode](port.shape))
+
+    return {port.name: elements(port).astype(port.dtype, copy=False) for port in ports}
 
 
 def _profile(library: Library, inputs: dict[str, Any]) -> None:
