@@ -17,6 +17,9 @@ namespace {
 
 /// Sums of up to this many terms are written out.
 constexpr int64_t kMaxUnrolledTaps = 4;
+/// As in ONNX Runtime, a coordinate this near to a tie is one, which only the rounding of the scale has
+/// moved.
+constexpr double kTieWidth = 1e-6;
 
 Scalar scalarInput(Call& call, size_t position) {
   checkRank(call[position], 0, "a scale or a bound");
@@ -54,8 +57,11 @@ Compute defineResizeCoordinates(Call& call) {
 Scalar rounded(const Scalar& x, std::string_view rounding) {
   if (rounding == "floor") return floorOf(x);
   if (rounding == "ceil") return ceilOf(x);
-  if (rounding == "round_prefer_floor") return ceilOf(x - 0.5);
-  if (rounding == "round_prefer_ceil") return floorOf(x + 0.5);
+  const auto upFrom = [&](double fraction) {
+    return floorOf(x) + ir::cast(x.dtype(), ir::less(constant(x.dtype(), fraction), x - floorOf(x)));
+  };
+  if (rounding == "round_prefer_floor") return upFrom(0.5 + kTieWidth);
+  if (rounding == "round_prefer_ceil") return upFrom(0.5 - kTieWidth);
   throw ModelError("has the unknown rounding {}", quote(rounding));
 }
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from .. import _compiler
 from .._compiler import MAX_SIZE
 from .._errors import InputError, ModelError
 from . import constants
-from .scope import Graph
+from .scope import Graph, Lessons
 from .step import as_value, dtype_of, native, size, step, wrap
 from .tuples import flatten, leaves, map_leaves, nest, outline, to_values, types_of
 from .types import Size, Type
@@ -101,9 +102,11 @@ class Loop:
         self, trip: Size, initial: Any, run: Callable[[Any], Any], is_conditional: bool
     ) -> tuple[Any, Any]:
         types = types_of(initial)
-        changing: set[tuple[int, int]] = set()
+        outer = self._graph.open_loops
+        lessons = outer[-1].of_next_inner() if outer else Lessons()
+        changing = lessons.changing if self._is_varying else set()
         while True:
-            with self._graph.nested("a loop body") as scope:
+            with self._graph.nested("a loop body") as scope, self._attempting(lessons):
                 with self._step():
                     parameters = [_parameter(x, i, changing) for i, x in enumerate(leaves(initial))]
                     current = nest(parameters, types)
@@ -122,6 +125,15 @@ class Loop:
             outputs = builder.loop(trip, flatten(initial), block, is_conditional)
             last, stacks = nest(outputs, (types, types_of(stacked)))
             return last, stacks
+
+    @contextmanager
+    def _attempting(self, lessons: Lessons) -> Iterator[None]:
+        lessons.visited = 0
+        self._graph.open_loops.append(lessons)
+        try:
+            yield
+        finally:
+            self._graph.open_loops.pop()
 
     def _compare(self, builder: _compiler.Builder, current: Any, following: Any) -> set[tuple[int, int]]:
         """Checks the next state. If sizes may vary, gives the (place, axis) of those that do."""

@@ -6,6 +6,7 @@ import inspect
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from .. import _compiler
@@ -68,12 +69,32 @@ class Scope:
         return node
 
 
+@dataclass
+class Lessons:
+    """What attempts at a loop's body have shown of it, and of the loops in it, in their order.
+
+    Each attempt at an outer loop builds the inner ones again. If they had to find out the same each time, the
+    work would double with every level.
+    """
+
+    changing: set[tuple[int, int]] = field(default_factory=set)
+    inner: list[Lessons] = field(default_factory=list)
+    visited: int = 0
+
+    def of_next_inner(self) -> Lessons:
+        if self.visited == len(self.inner):
+            self.inner.append(Lessons())
+        self.visited += 1
+        return self.inner[self.visited - 1]
+
+
 class Graph:
     def __init__(self, native: _compiler.Builder, what: str) -> None:
         self.root = Scope(self, native, None, what)
         self.values: dict[_compiler.Value, Value] = {}
         self.given_origin: str | None = None
         self._current = self.root
+        self.open_loops: list[Lessons] = []
         self.functions: dict[str, Function] = {}
         self.included: dict[str, _compiler.Function] = {}
 

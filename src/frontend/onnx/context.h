@@ -49,6 +49,10 @@ class Context {
   size_t outputCount() const { return node_.outputs.size(); }
   bool wants(size_t output) const { return output < outputCount() && !node_.outputs[output].empty(); }
 
+  /// Whether a matrix product or a convolution may depend on the first output.
+  bool feedsProducts() const { return wants(0) && scope.feedsProducts(node_.outputs[0]); }
+  const Node& node() const { return node_; }
+
   // Attributes. Without a fallback they are required.
 
   bool hasAttribute(std::string_view name) const { return attributes_.contains(name); }

@@ -8,6 +8,14 @@
 
 namespace kiln::frontend::onnx {
 
+/// The dtype and rank of a sequence's items and the sizes that they share.
+struct ItemType {
+  DType dtype = DType::F32;
+  std::vector<std::optional<sym::Expr>> shape;
+
+  friend bool operator==(const ItemType&, const ItemType&) = default;
+};
+
 /// A sequence whose length is known only at run time, as two tensors.
 struct PackedSequence {
   /// The elements of all the items, as one vector.

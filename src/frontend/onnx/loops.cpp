@@ -1,5 +1,6 @@
 #include "frontend/onnx/loops.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "frontend/onnx/packed_sequence.h"
@@ -12,12 +13,8 @@ namespace kiln::frontend::onnx {
 namespace {
 
 /// What is known so far to hold for a carried datum on every trip.
-struct Invariant {
+struct Invariant : Variation {
   Datum initial;
-  /// For a tensor, the axes whose size changes.
-  std::set<int64_t> changing;
-  /// For a sequence. Nothing while it is not known to hold any item.
-  std::optional<ItemType> items;
 };
 
 /// Each call makes new symbols.
@@ -65,8 +62,8 @@ class LoopBuilder {
       : context_(context), trip_(sym::index("trip", count)), isConditional_(!alwaysTrue(context, condition)) {
     first_ = asCondition(context.builder, condition);
     for (const Datum& datum : initial) {
-      invariants_.push_back(
-          {.initial = datum, .items = isSequence(datum) ? itemTypeOf(datum) : std::nullopt});
+      invariants_.push_back({{.items = isSequence(datum) ? itemTypeOf(datum) : std::nullopt}, datum});
+      recall(invariants_.size() - 1);
     }
   }
 
@@ -80,8 +77,11 @@ class LoopBuilder {
     isConditional_ = isConditional_ || !alwaysTrue(inner, next.condition);
 
     bool changed = false;
-    for (size_t i = 0; i < invariants_.size(); ++i)
-      changed = widen(invariants_[i], next.carried.at(i)) || changed;
+    for (size_t i = 0; i < invariants_.size(); ++i) {
+      if (!widen(invariants_[i], next.carried.at(i))) continue;
+      changed = true;
+      remember(i);
+    }
     if (changed) {
       // No symbol outlives an attempt, so a size that depends on the trip is never taken for a fixed one.
       trip_ = sym::index("trip", sym::extentOf(trip_));
@@ -99,6 +99,33 @@ class LoopBuilder {
   }
 
  private:
+  // Each attempt at an outer loop builds this one again. If it had to find out the same each time, the work
+  // would double with every level.
+  Variation& memoryOf(size_t place) const {
+    return context_.scope.import().variations[{&context_.node(), context_.builder.origin(), place}];
+  }
+
+  void remember(size_t place) const {
+    Variation& memory = memoryOf(place) = static_cast<const Variation&>(invariants_[place]);
+    if (!memory.items) return;
+    // Only the symbols of the model's inputs outlive an attempt.
+    for (std::optional<sym::Expr>& size : memory.items->shape) {
+      std::set<sym::Expr> symbols;
+      if (size) sym::collectSymbols(*size, symbols);
+      if (!std::ranges::includes(context_.scope.import().inputSymbols, symbols)) size.reset();
+    }
+  }
+
+  void recall(size_t place) {
+    Invariant& invariant = invariants_[place];
+    const Variation& memory = memoryOf(place);
+    if (isSequence(invariant.initial)) invariant.items = join(invariant.items, memory.items);
+    const auto* tensor = std::get_if<ir::Value>(&invariant.initial);
+    for (const int64_t axis : memory.changing) {
+      if (tensor != nullptr && axis < (*tensor)->type.rank()) invariant.changing.insert(axis);
+    }
+  }
+
   static bool alwaysTrue(const Context& context, const ir::Value& condition) {
     return !condition || context.constantIntegers(condition) == ir::Integers{1};
   }

@@ -26,6 +26,7 @@ constexpr std::array kFamilies{
     quantizationConverters,
     recurrentConverters,
     reductionConverters,
+    reshapeConverters,
     resizeConverters,
     scatterConverters,
     selectionConverters,

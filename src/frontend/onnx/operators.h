@@ -29,6 +29,7 @@ Converters packingConverters();
 Converters quantizationConverters();
 Converters recurrentConverters();
 Converters reductionConverters();
+Converters reshapeConverters();
 Converters resizeConverters();
 Converters scatterConverters();
 Converters selectionConverters();

@@ -4,14 +4,6 @@
 
 namespace kiln::frontend::onnx {
 
-/// The dtype and rank of a sequence's items and the sizes that they share.
-struct ItemType {
-  DType dtype = DType::F32;
-  std::vector<std::optional<sym::Expr>> shape;
-
-  friend bool operator==(const ItemType&, const ItemType&) = default;
-};
-
 bool isSequence(const Datum& datum);
 /// Nothing for a sequence that is known to be empty.
 std::optional<ItemType> itemTypeOf(const Datum& sequence);

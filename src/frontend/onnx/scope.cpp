@@ -4,6 +4,7 @@
 
 #include "frontend/onnx/model_reader.h"
 #include "frontend/onnx/operators.h"
+#include "frontend/onnx/product_inputs.h"
 #include "support/progress.h"
 
 namespace kiln::frontend::onnx {
@@ -41,6 +42,8 @@ Data Scope::convert(const Graph& graph, const Data& inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) names_[parameters[i]->name] = inputs[i];
   for (const StoredTensor& tensor : graph.initializers) initializers_[tensor.name] = &tensor;
 
+  if (depth_ == 0) feedingProducts_ = namesFeedingProducts(import_.model, graph);
+
   const std::string caller = builder_.origin();
   for (const Node& node : graph.nodes) {
     const std::string label = frame_.prefix + node.label();
@@ -63,6 +66,10 @@ Data Scope::convert(const Graph& graph, const Data& inputs) {
 
 Data Scope::convertNested(const Graph& graph, FoldingBuilder& builder, const Data& inputs) const {
   return Scope(import_, builder, frame_, this, depth_ + 1).convert(graph, inputs);
+}
+
+bool Scope::feedsProducts(std::string_view name) const {
+  return depth_ > 0 || feedingProducts_.contains(name);
 }
 
 void Scope::convertNode(const Node& node) {

@@ -3,7 +3,9 @@
 #include <map>
 #include <set>
 #include <string>
+#include <tuple>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "frontend/onnx/datum.h"
 #include "frontend/onnx/folding_builder.h"
@@ -28,6 +30,14 @@ struct BatchChange {
   std::vector<std::string> notes;
 };
 
+/// What does not stay the same in a datum that a loop carries; see loops.cpp.
+struct Variation {
+  /// For a tensor, the axes whose size changes.
+  std::set<int64_t> changing;
+  /// For a sequence. Nothing while it is not known to hold any item.
+  std::optional<ItemType> items;
+};
+
 /// What all the graphs of one import share.
 struct Import {
   const Model& model;
@@ -38,6 +48,8 @@ struct Import {
   std::unordered_map<const StoredTensor*, ir::Value> initializers;
   std::optional<BatchChange> batch;
   int64_t convertedNodes = 0;
+  /// By a loop's node, its label with the calls that lead to it, and the place of the datum.
+  std::map<std::tuple<const Node*, std::string, size_t>, Variation> variations;
 };
 
 using AttributeMap = std::map<std::string_view, const Attribute*>;
@@ -66,6 +78,8 @@ class Scope {
 
   Import& import() const { return import_; }
   const Frame& frame() const { return frame_; }
+  /// See product_inputs.h. Everything in a subgraph or a function is taken to.
+  bool feedsProducts(std::string_view name) const;
 
  private:
   void convertNode(const Node& node);
@@ -81,6 +95,7 @@ class Scope {
   int depth_;
   std::unordered_map<std::string_view, Datum> names_;
   std::unordered_map<std::string_view, const StoredTensor*> initializers_;
+  std::unordered_set<std::string_view> feedingProducts_;
 };
 
 }  // namespace kiln::frontend::onnx

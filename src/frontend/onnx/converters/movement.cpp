@@ -75,7 +75,9 @@ Span spanOf(Context& context, const Expr& extent, const Expr& start, const Expr&
   const Expr isBackward = isLess(step, 0);
   Span forward = forwardSpan(extent, resolve(start), resolve(end), stride);
   if (isBackward == 0) return forward;
-  Span backward = backwardSpan(extent, resolve(start), resolve(end), stride);
+  // To ONNX Runtime the largest integer means "all the way" in this direction too.
+  const Expr isOpen = end == INT32_MAX ? 1 : isLess(sym::kMaxSize, end);
+  Span backward = backwardSpan(extent, resolve(start), choose(isOpen, -1, resolve(end)), stride);
   if (isBackward == 1) return backward;
   return {choose(isBackward, backward.start, forward.start),
           context.builder.nameSize(choose(isBackward, backward.size, forward.size))};

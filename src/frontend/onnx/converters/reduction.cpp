@@ -2,6 +2,7 @@
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/size_logic.h"
 #include "ops/axes.h"
+#include "ops/concat.h"
 #include "ops/constants.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
@@ -21,6 +22,16 @@ ir::Value plain(ir::Builder& builder, const ir::Value& x, const ir::Integers& ax
 template <const ir::Op& ForNumbers, const ir::Op& ForBools>
 ir::Value extreme(ir::Builder& builder, const ir::Value& x, const ir::Integers& axes, bool keepDims) {
   return ops::reduce(builder, x->type.dtype == DType::Bool ? ForBools : ForNumbers, x, axes, keepDims);
+}
+
+/// Of no elements it is 0, as in ONNX Runtime.
+ir::Value average(ir::Builder& builder, const ir::Value& x, const ir::Integers& axes, bool keepDims) {
+  ir::Value mean = ops::reduce(builder, ops::kReduceMean, x, axes, keepDims);
+  sym::Expr hasElements = 1;
+  for (const int64_t axis : axes) hasElements = sym::min(hasElements, x->type.shape[axis]);
+  if (hasElements == 1) return mean;
+  return ops::select(builder, ops::cast(builder, ops::sizes(builder, {hasElements}, {}), DType::Bool), mean,
+                     ops::scalar(mean->type.dtype, 0));
 }
 
 ir::Value asFloat(ir::Builder& builder, const ir::Value& x) {
@@ -101,7 +112,7 @@ Converters reductionConverters() {
       {"ReduceLogSum", reduction(logSum)},
       {"ReduceLogSumExp", reduction(logSumExp)},
       {"ReduceMax", reduction(extreme<ops::kReduceMax, ops::kReduceAny>)},
-      {"ReduceMean", reduction(plain<ops::kReduceMean>)},
+      {"ReduceMean", reduction(average)},
       {"ReduceMin", reduction(extreme<ops::kReduceMin, ops::kReduceAll>)},
       {"ReduceProd", reduction(plain<ops::kReduceProd>)},
       {"ReduceSum", reduction(plain<ops::kReduceSum>)},

@@ -4,6 +4,7 @@
 
 #include "frontend/onnx/batch_change.h"
 #include "frontend/onnx/operators.h"
+#include "frontend/onnx/size_logic.h"
 #include "ops/axes.h"
 #include "ops/concat.h"
 #include "ops/constants.h"
@@ -48,6 +49,8 @@ class Resizer {
   ir::Value run() {
     const std::vector<ops::AxisResize> plans = request_.scales ? planByScales() : planBySizes();
     ir::Value y = context_[0];
+    const sym::Expr isCopy = keepsEverySize(plans);
+    if (isCopy == 1) return y;
     std::vector<std::pair<int64_t, ir::Value>> cropped;
     // The last axis is the dearest to gather along, so it goes first, while an enlarged result is still
     // small.
@@ -59,7 +62,7 @@ class Resizer {
         y = ops::repeatEach(builder_, y, axes_[i], *times, plan.to);
         continue;
       }
-      const ir::Value coordinates = ops::resizeCoordinates(builder_, plan, request_.transform);
+      const ir::Value coordinates = coordinatesOf(plan, isCopy);
       y = request_.mode == "nearest" ? ops::gather(builder_, y, nearest(plan, coordinates), axes_[i])
                                      : ops::resample(builder_, y, axes_[i], coordinates, resampling(plan));
       if (crops()) cropped.emplace_back(axes_[i], coordinates);
@@ -144,6 +147,23 @@ class Resizer {
     const auto times = sym::floorDiv(to, from).constant();
     if (times && from * *times == to) return number(static_cast<double>(*times));
     return ops::div(builder_, numberOf(to), numberOf(from));
+  }
+
+  /// 1 or 0. Then the result is the input, as in ONNX Runtime, even for a scale a little over 1.
+  sym::Expr keepsEverySize(const std::vector<ops::AxisResize>& plans) const {
+    sym::Expr keeps = crops() ? 0 : 1;
+    for (const ops::AxisResize& plan : plans) {
+      const double scale = ops::soleElement(plan.scale).value_or(1);
+      keeps = sym::min(keeps, scale < 1 || scale >= 2 ? 0 : isEqual(plan.to, plan.from));
+    }
+    return keeps;
+  }
+
+  ir::Value coordinatesOf(const ops::AxisResize& plan, const sym::Expr& isCopy) const {
+    ir::Value coordinates = ops::resizeCoordinates(builder_, plan, request_.transform);
+    if (isCopy == 0) return coordinates;
+    return ops::select(builder_, ops::cast(builder_, numberOf(isCopy), DType::Bool),
+                       ops::cast(builder_, ops::iota(builder_, plan.to), working_), coordinates);
   }
 
   bool keepsAxis(const ops::AxisResize& plan) const {

@@ -1,15 +1,10 @@
 #include <algorithm>
 
 #include "frontend/onnx/axis_list.h"
-#include "frontend/onnx/batch_change.h"
 #include "frontend/onnx/broadcasting.h"
-#include "frontend/onnx/model_reader.h"
 #include "frontend/onnx/operators.h"
 #include "ops/concat.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
 #include "ops/movement.h"
-#include "ops/reduce.h"
 
 namespace kiln::frontend::onnx {
 namespace {
@@ -27,50 +22,6 @@ ir::Value shapeOf(Context& context) {
 
 ir::Value sizeOf(Context& context) {
   return ops::sizes(context.builder, {context[0]->type.elementCount()}, {});
-}
-
-/// Gives 0 and -1 their meaning at run time, in a target that is not known before.
-ir::Value resolveAtRunTime(Context& context, const ir::Type& from, ir::Value target, int64_t rank) {
-  ir::Builder& builder = context.builder;
-  const auto replace = [&](int64_t special, const ir::Value& size) {
-    return ops::select(builder, ops::equal(builder, target, ops::integerScalar(DType::I64, special)), size,
-                       target);
-  };
-  ir::Shape copied = from.shape;
-  copied.resize(rank);
-  if (!context.flag("allowzero")) target = replace(0, ops::sizes(builder, copied, {rank}));
-  const ir::Value others =
-      ops::reduce(builder, ops::kReduceProd, replace(-1, ops::integerScalar(DType::I64, 1)), {0}, false);
-  return replace(-1, ops::div(builder, ops::sizes(builder, {from.elementCount()}, {}), others));
-}
-
-ir::Shape resolveTarget(Context& context, const ir::Type& from, ir::Shape target) {
-  for (int64_t axis = 0; axis < std::ssize(target); ++axis) {
-    if (target[axis] != 0 || context.flag("allowzero")) continue;
-    if (axis >= from.rank())
-      throw ModelError("copies axis {} of {}, which has no such axis", axis, from.toString());
-    target[axis] = from.shape[axis];
-  }
-  if (std::ranges::count(target, -1) > 1)
-    throw ModelError("has more than one -1 in the shape {}", sym::toString(target));
-  target = reshapeOverBatch(context, from.shape, target);
-  if (const auto inferred = std::ranges::find(target, -1); inferred != target.end()) {
-    *inferred = sym::floorDiv(from.elementCount(), -sym::product(target));
-  }
-  return target;
-}
-
-ir::Value reshape(Context& context) {
-  const ir::Value& x = context[0];
-  const ir::Value target = ops::cast(context.builder, context.ofRank(1, 1), DType::I64);
-  const int64_t rank = target->type.shape[0].constant().value_or(0);
-  if (rank > int64_t{kMaxRank}) throw ModelError("gives {} axes, and the limit is {}", rank, kMaxRank);
-  bool isKnown = true;
-  for (int64_t axis = 0; axis < rank; ++axis) isKnown = isKnown && context.builder.knownElement(target, axis);
-  const ir::Shape shape = isKnown
-                              ? resolveTarget(context, x->type, context.sizes(target, {-1, sym::kMaxSize}))
-                              : context.sizes(resolveAtRunTime(context, x->type, target, rank));
-  return ops::reshape(context.builder, x, shape);
 }
 
 ir::Value flatten(Context& context) {
@@ -117,7 +68,6 @@ Converters shapeConverters() {
       {"Expand", [](Context& context) { return expand(context, context[0], context.sizes(context[1])); }},
       {"Flatten", flatten},
       {"Identity", [](Context& context) { return context.data(); }},
-      {"Reshape", reshape},
       {"Shape", shapeOf},
       {"Size", sizeOf},
       {"Squeeze", squeeze},

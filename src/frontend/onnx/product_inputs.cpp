@@ -1,0 +1,35 @@
+#include "frontend/onnx/product_inputs.h"
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+
+namespace kiln::frontend::onnx {
+namespace {
+
+/// Parts of the names of operators.
+constexpr std::array kProductWords{"MatMul", "Gemm", "Conv", "Einsum", "Attention", "RNN", "GRU", "LSTM"};
+
+bool mayMultiply(const Model& model, const Node& node) {
+  const auto isInName = [&](const char* word) { return node.type.find(word) != std::string_view::npos; };
+  const auto isGraph = [](const Attribute& attribute) { return attribute.graph != nullptr; };
+  return std::ranges::any_of(kProductWords, isInName) || std::ranges::any_of(node.attributes, isGraph) ||
+         model.functionOf(node) != nullptr;
+}
+
+}  // namespace
+
+std::unordered_set<std::string_view> namesFeedingProducts(const Model& model, const Graph& graph) {
+  std::unordered_set<std::string_view> names;
+  const auto feeds = [&](std::string_view name) { return !name.empty() && names.contains(name); };
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    if (!mayMultiply(model, node) && std::ranges::none_of(node.outputs, feeds)) continue;
+    names.insert(node.inputs.begin(), node.inputs.end());
+    for (const Attribute& attribute : node.attributes) {
+      if (attribute.graph) names.insert(attribute.graph->captures.begin(), attribute.graph->captures.end());
+    }
+  }
+  return names;
+}
+
+}  // namespace kiln::frontend::onnx
