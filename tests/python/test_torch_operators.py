@@ -49,10 +49,12 @@ LAYERS = """
     interpolate:trilinear layer_norm leaky_relu linear logsigmoid max_pool1d max_pool2d max_pool3d mish
     normalize pad:circular pad:constant pad:reflect pad:replicate pdist pixel_shuffle prelu relu relu6
     rms_norm scaled_dot_product_attention selu silu softplus unfold
+    adaptive_max_pool2d adaptive_max_pool3d one_hot
 """
 NAMES = [
     *f"{ELEMENTWISE} {MOVEMENT} {INDEXING} {REDUCTIONS}".split(),
     *(f"nn.functional.{name}" for name in LAYERS.split()),
+    *("hypot", "logcumsumexp", "std_mean"),
 ]
 QUICK_SHARE = 5
 
@@ -72,6 +74,8 @@ def is_comparable(info, sample):
         return not isinstance(sample.args[1], torch.Tensor)
     if info.name == "masked_select":  # torch.export asserts that the result is no larger than the input.
         return sample.input.shape == torch.broadcast_shapes(sample.input.shape, sample.args[0].shape)
+    if info.name.endswith("one_hot"):  # torch.export needs the number of classes.
+        return sample.kwargs["num_classes"] > 0
     # Dropout is random, and max_norm changes the weights.
     return not sample.kwargs.get("dropout_p") and sample.kwargs.get("max_norm") is None
 

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch._decomp import get_decompositions
 
 aten = torch.ops.aten
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -71,10 +72,35 @@ def _fmin(a: Tensor, b: Tensor) -> Tensor:
 
 @_defines(aten.round.decimals)
 def _round(x: Tensor, *, decimals: int) -> Tensor:
-    wide, factor = x.to(torch.promote_types(x.dtype, torch.float32)), 10 ** abs(decimals)
+    wide, factor = x.to(torch.promote_types(x.dtype, torch.float32)), 10.0 ** abs(decimals)
     return ((wide * factor).round() / factor if decimals >= 0 else (wide / factor).round() * factor).to(
         x.dtype
     )
+
+
+def _shift_negative_indices(operator: Any, direction: int) -> None:
+    """Keeps PyTorch's definition, but moves each negative index by the size of its axis first."""
+    definition = get_decompositions([operator])[operator]
+
+    @_defines(operator)
+    def define(x: Tensor, dim: int, index: Tensor, *rest: Any, **options: Any) -> Any:
+        size = x.shape[dim] if x.dim() > 0 else 1
+        return definition(x, dim, torch.where(index < 0, index + direction * size, index), *rest, **options)
+
+
+# These refuse a negative index, but are defined by index_put, which would count it from the end.
+_shift_negative_indices(aten.index_add.default, -1)
+_shift_negative_indices(aten.index_copy.default, -1)
+# These count it from the end, but are defined by index_copy.
+_shift_negative_indices(aten.index_fill.int_Scalar, 1)
+_shift_negative_indices(aten.index_fill.int_Tensor, 1)
+
+
+@_defines(aten.one_hot.default)
+def _one_hot(x: Tensor, num_classes: int) -> Tensor:
+    """Looking each class up refuses those that do not exist."""
+    classes = torch.arange(num_classes, device=x.device)
+    return (classes.index_select(0, x.flatten()).view(*x.shape, 1) == classes).long()
 
 
 @_defines(aten.masked_scatter.default)
@@ -105,7 +131,8 @@ def _embedding_bag(
         0, offsets, torch.ones_like(offsets, dtype=torch.int64)
     )
     bags = torch.where(indices == padding, spare, starts.cumsum(0)[:count] - 1)
-    rows = table[indices] if weights is None else table[indices] * weights[:, None]
+    rows = table.index_select(0, indices)
+    rows = rows if weights is None else rows * weights[:, None]
     pooled = table.new_zeros(spare + 1, table.shape[1]).scatter_reduce(
         0, bags[:, None].expand_as(rows), rows, ("sum", "mean", "amax")[mode], include_self=False
     )

@@ -6,15 +6,16 @@ from collections.abc import Callable
 
 import torch
 
-from ..._compiler import Value
+from ..._arrays import convert_outputs
+from ..._compiler import Symbolic, Value, size_max, size_min
 from ..call import Call, converts
-from ..tensors import Operand, dtype_name, is_float
+from ..tensors import Operand, Size, dtype_name, is_float
 
 _SAME_NAME = (
     "abs neg sqrt exp expm1 log log1p tanh erf sin cos tan asin acos atan sinh cosh asinh acosh atanh"
 )
 _DIRECT = {
-    **{name: name for name in (*_SAME_NAME.split(), "relu", "sigmoid", "mish")},
+    **{name: name for name in (*_SAME_NAME.split(), "log2", "log10", "erfc", "relu", "sigmoid", "mish")},
     "hardswish": "hard_swish",
     "bitwise_not": "not",
     "bitwise_and.Tensor bitwise_and.Scalar bitwise_and.Scalar_Tensor": "and",
@@ -26,8 +27,6 @@ _DIRECT = {
     "__rshift__.Tensor __rshift__.Scalar": "shift_right",
     "mul.Tensor mul.Scalar": "mul",
     "div.Tensor div.Scalar": "div",
-    "fmod.Tensor fmod.Scalar": "rem",
-    "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": "floor_mod",
     "minimum": "min",
     "maximum": "max",
     "_prelu_kernel": "prelu",
@@ -65,10 +64,7 @@ for _op in ("floor", "ceil", "round"):
 _formula("trunc", _truncated)
 _formula("reciprocal", lambda call, x: call.apply("div", 1, x))
 _formula("rsqrt", lambda call, x: call.apply("div", 1, call.apply("sqrt", x)))
-_formula("log2", lambda call, x: call.apply("div", call.apply("log", x), math.log(2)))
-_formula("log10", lambda call, x: call.apply("div", call.apply("log", x), math.log(10)))
 _formula("exp2", lambda call, x: call.apply("pow", 2, x))
-_formula("erfc", lambda call, x: call.apply("sub", 1, call.apply("erf", call.value(x, "float64"))))
 _formula("silu", lambda call, x: call.apply("mul", x, call.apply("sigmoid", x)))
 _formula("hardsigmoid", lambda call, x: call.builder.hard_sigmoid(x, 1 / 6, 0.5))
 converts("isnan")(lambda call, x: call.apply("is_nan", x))
@@ -105,8 +101,36 @@ converts("add.Tensor add.Scalar")(functools.partial(_sum, "add"))
 converts("sub.Tensor sub.Scalar")(functools.partial(_sum, "sub"))
 
 
+def _check_divisor(call: Call, divisor: Operand) -> None:
+    """PyTorch refuses to divide integers by zero. A constant is checked now, and costs nothing."""
+    if is_float(call.dtype):
+        return
+    builder, value = call.builder, call.promoted(divisor)
+    has_zero: Size
+    if isinstance(divisor, int | Symbolic):
+        has_zero = 1 - size_min(size_max(divisor, -divisor), 1)
+    elif isinstance(divisor, Value) and divisor.is_constant:
+        has_zero = int(not convert_outputs(divisor.elements())[0].all())
+    else:
+        found = builder.reduce("reduce_any", call.apply("equal", value, 0), range(value.rank), False)
+        (has_zero,) = builder.read_sizes(call.value(found, "int64"), 0, 1)
+    builder.require(-size_min(has_zero, math.prod(call.shape)), "divides an integer by zero", [])
+
+
+def _remainder(op: str, call: Call, dividend: Operand, divisor: Operand) -> Value:
+    _check_divisor(call, divisor)
+    return arithmetic(op, call, dividend, divisor)
+
+
+converts("fmod.Tensor fmod.Scalar")(functools.partial(_remainder, "rem"))
+converts("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")(
+    functools.partial(_remainder, "floor_mod")
+)
+
+
 @converts("div.Tensor_mode div.Scalar_mode")
 def _divide(call: Call, dividend: Operand, divisor: Operand) -> Value:
+    _check_divisor(call, divisor)
     a, b, mode = call.promoted(dividend), call.promoted(divisor), call.options["rounding_mode"]
     quotient = call.apply("div", a, b)
     if mode != "floor":
@@ -146,6 +170,21 @@ def _atan2(call: Call, ordinate: Value, abscissa: Value) -> Value:
     angle = call.apply("atan", slope)
     angle = call.apply("select", _sign_bit(call, x), call.apply("sub", math.pi, angle), angle)
     return call.apply("select", _sign_bit(call, y), call.apply("neg", angle), angle)
+
+
+@converts("hypot")
+def _hypotenuse(call: Call, a: Value, b: Value) -> Value:
+    """The sides are scaled by a power of two where their squares would overflow or vanish."""
+    x, y = (call.apply("abs", call.promoted(side)) for side in (a, b))
+    limit, shift = (2.0**500, 2.0**600) if x.dtype == "float64" else (2.0**60, 2.0**90)
+    longer, one = call.apply("max", x, y), call.value(1, x.dtype)
+    scale = call.apply("select", call.apply("less", longer, 1 / limit), shift, one)
+    scale = call.apply("select", call.apply("less", limit, longer), 1 / shift, scale)
+    squares = [call.apply("mul", side, side) for side in (call.apply("mul", each, scale) for each in (x, y))]
+    length = call.apply("div", call.apply("sqrt", call.apply("add", *squares)), scale)
+    return call.apply(
+        "select", call.apply("or", call.apply("is_inf", x), call.apply("is_inf", y)), math.inf, length
+    )
 
 
 def _compare(op: str, swap: bool, negate: bool, call: Call, a: Operand, b: Operand) -> Value:

@@ -11,21 +11,28 @@ from ..tensors import Operand, Size, is_float
 from .movement import storage_of, strided_positions
 
 
+def _from_the_start(call: Call, indices: Value) -> Value:
+    """For operators that refuse a negative index. An unsigned one is never counted from the end."""
+    return call.value(indices, "uint64")
+
+
 @converts("embedding")
 def _embedding(call: Call, table: Value, indices: Value, *_: object) -> Value:
-    return call.builder.gather(table, indices, 0)
+    return call.builder.gather(table, _from_the_start(call, indices), 0)
 
 
 @converts("index_select")
 def _index_select(call: Call, x: Value, axis: int, indices: Value) -> Value:
-    return call.builder.reshape(call.builder.gather(call.at_least_1d(x), indices, axis), call.shape)
+    selected = call.builder.gather(call.at_least_1d(x), _from_the_start(call, indices), axis)
+    return call.builder.reshape(selected, call.shape)
 
 
 @converts("gather")
 def _gather(call: Call, x: Value, axis: int, indices: Value) -> Value:
     if 0 in indices.shape:
         return call.full(call.shape, 0, call.dtype)
-    gathered = call.builder.gather_elements(call.at_least_1d(x), call.at_least_1d(indices), axis)
+    positions = _from_the_start(call, call.at_least_1d(indices))
+    gathered = call.builder.gather_elements(call.at_least_1d(x), positions, axis)
     return call.builder.reshape(gathered, indices.shape)
 
 
@@ -112,7 +119,7 @@ def _combiner(x: Value, reduction: str) -> str:
 def _scatter(reduction: str, call: Call, x: Value, axis: int, indices: Value, source: Operand) -> Value:
     if 0 in indices.shape:
         return x
-    indices, updates = call.at_least_1d(indices), call.value(source, x.dtype)
+    indices, updates = _from_the_start(call, call.at_least_1d(indices)), call.value(source, x.dtype)
     for other, size in enumerate(indices.shape[: updates.rank]):
         updates = call.builder.slice(updates, other, 0, size, 1)
     updates = call.builder.broadcast_to(updates, indices.shape)

@@ -56,21 +56,26 @@ for _op in ("min", "max"):
     converts(f"{_op}.dim")(functools.partial(_extreme, _op))
 
 
-@converts("var.correction")
-def _variance(call: Call, x: Value, axes: Axes) -> Value:
-    x, reduced = call.promoted(x), _axes(x, axes)
+def _spread(is_root: bool, call: Call, x: Value, axes: Axes) -> Value:
+    """As in PyTorch, in a wider type: equal elements give exactly 0, and no square overflows."""
+    x, reduced = call.value(x, "float32" if x.dtype == "float16" else "float64"), _axes(x, axes)
     centered = call.apply("sub", x, call.builder.reduce("reduce_mean", x, reduced, True))
     squares = call.apply("mul", centered, centered)
     total = call.builder.reduce("reduce_sum", squares, reduced, call.options["keepdim"])
     correction = call.options["correction"]
     count = call.value(size_max(math.prod(x.shape[axis] for axis in reduced), 0), x.dtype)
     freedom = call.apply("sub", count, 1 if correction is None else correction)
-    return call.apply("div", total, call.apply("max", freedom, 0))
+    variance = call.apply("div", total, call.apply("max", freedom, 0))
+    return call.apply("sqrt", variance) if is_root else variance
 
 
-@converts("var_mean.correction")
-def _variance_and_mean(call: Call, x: Value, axes: Axes) -> list[Value]:
-    return [_variance(call, x, axes), _reduce("reduce_mean", call, x, axes, call.options["keepdim"])]
+def _spread_and_mean(is_root: bool, call: Call, x: Value, axes: Axes) -> list[Value]:
+    return [_spread(is_root, call, x, axes), _reduce("reduce_mean", call, x, axes, call.options["keepdim"])]
+
+
+for _name in ("var", "std"):
+    converts(f"{_name}.correction")(functools.partial(_spread, _name == "std"))
+    converts(f"{_name}_mean.correction")(functools.partial(_spread_and_mean, _name == "std"))
 
 
 @converts("_softmax")
@@ -90,3 +95,4 @@ def _scan(op: str, call: Call, x: Value, axis: int) -> Value:
 
 converts("cumsum")(functools.partial(_scan, "cum_sum"))
 converts("cumprod")(functools.partial(_scan, "cum_prod"))
+converts("logcumsumexp")(functools.partial(_scan, "log_cum_sum_exp"))

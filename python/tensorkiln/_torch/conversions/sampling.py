@@ -3,13 +3,20 @@
 import functools
 from typing import Any
 
-from ..._compiler import Value, size_max
+import numpy as np
+import torch
+from torch._prims_common import is_contiguous_for_memory_format_or_false
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from ..._compiler import Value, size_max, size_min
 from ..._errors import ModelError
 from ..call import Call, converts
-from ..tensors import Size, is_float
+from ..tensors import Operand, Size, is_float, working_type
 
 _SLOPE = -0.75
 _ANTIALIASED_SLOPE = -0.5
+# The largest height plus width of a result that PyTorch takes for small.
+_SMALL_IMAGE = 128
 
 
 def _by_axis(x: Value, given: tuple[Any, ...]) -> list[tuple[int, Any]]:
@@ -27,17 +34,62 @@ def _step(call: Call, old: Size, new: Size, factor: float | Value | None, dtype:
     return call.apply("div", call.value(old, dtype), call.value(size_max(new, 1), dtype))
 
 
+def _takes_shortcuts(call: Call) -> Operand:
+    """1 where PyTorch uses its kernel for small or channels-last images, and otherwise 0.
+
+    That kernel always works in float32, and for "nearest" it ignores the factor if a size stays or doubles.
+    """
+    example, sizes = call.example(0), call.shape[2:]
+    layout = {2: torch.channels_last, 3: torch.channels_last_3d}.get(len(sizes))
+    if example.device.type != "cpu":
+        return 0
+    if layout and statically_known_true(example.shape[1] > 3) and _has_layout(example, layout):
+        return 1
+    return size_max(size_min(_SMALL_IMAGE + 1 - sum(sizes), 1), 0) if len(sizes) == 2 else 0
+
+
+def _has_layout(example: torch.Tensor, layout: torch.memory_format) -> bool:
+    return bool(is_contiguous_for_memory_format_or_false(example, memory_format=layout))
+
+
+def _only_repeats(times: Size, factor: object) -> bool:
+    """A step that float32 rounds down, as it does 1 / 41, falls short of some pixels."""
+    return (
+        isinstance(times, int)
+        and times > 0
+        and factor in (None, times)
+        and float(np.float32(1 / times)) >= 1 / times
+    )
+
+
 def _nearest(offset: float, call: Call, x: Value, _sizes: object, *factors: Any) -> Value:
+    shortcuts = _takes_shortcuts(call)
     for axis, factor in _by_axis(x, factors):
         old, new = x.shape[axis], call.shape[axis]
         times = new // old
-        if isinstance(times, int) and new == old * times and factor in (None, times):
+        is_shortcut = shortcuts == 1 and not offset and times in (1, 2)
+        if new == old * times and (is_shortcut or _only_repeats(times, factor)):
             x = call.builder.repeat_each(x, axis, times, new)
             continue
-        centres = call.apply("add", call.value(call.builder.iota(new), "float32"), offset)
-        positions = call.value(call.apply("mul", centres, _step(call, old, new, factor, "float32")), "int64")
+        positions = _nearest_positions(
+            call, old, new, factor, offset, working_type(x.dtype) if is_float(x.dtype) else "float32"
+        )
+        if shortcuts != 0:
+            short = _nearest_positions(call, old, new, factor, offset, "float32")
+            for multiple in () if offset else (1, 2):
+                is_multiple = call.apply("equal", call.value(new, "int64"), old * multiple)
+                short = call.apply(
+                    "select", is_multiple, call.apply("div", call.builder.iota(new), multiple), short
+                )
+            positions = call.apply("select", call.value(shortcuts, "bool"), short, positions)
         x = call.builder.gather(x, call.apply("min", positions, old - 1), axis)
     return x
+
+
+def _nearest_positions(call: Call, old: Size, new: Size, factor: Any, offset: float, dtype: str) -> Value:
+    centres = call.apply("add", call.value(call.builder.iota(new), dtype), offset)
+    coordinates = call.apply("mul", centres, _step(call, old, new, factor, dtype))
+    return call.value(call.value(coordinates, "float32"), "int64")
 
 
 def _interpolate(
@@ -48,13 +100,16 @@ def _interpolate(
     x, radius = call.promoted(x), 2 if cubic else 1
     for axis, factor in _by_axis(x, factors):
         old, new = x.shape[axis], call.shape[axis]
-        if old == new and not (factor and cubic):
+        # Only plain bicubic interpolation heeds a factor that leaves the size as it is.
+        heeds_factor = cubic and not antialias
+        if old == new and not (factor and heeds_factor):
             continue
-        step = (
-            _step(call, old - 1, new - 1, None, x.dtype)
-            if align_corners
-            else _step(call, old, new, factor, x.dtype)
-        )
+        if align_corners:
+            step = _step(call, (old - 1) * size_min(new - 1, 1), new - 1, None, x.dtype)
+        else:
+            step = _step(call, old, new, factor, x.dtype)
+        if factor and not heeds_factor:
+            step = call.apply("select", call.apply("equal", call.value(old, "int64"), new), 1, step)
         half = 0 if align_corners and not antialias else 0.5
         centres = call.apply("add", call.value(call.builder.iota(new), x.dtype), half)
         coordinates = call.apply("sub", call.apply("mul", centres, step), half)
@@ -82,7 +137,28 @@ for _name, _conversion in {
     converts(f"{_name} {_name}.vec")(_conversion)
 
 
+def _reflected_centres(call: Call, x: Value, grid: Value) -> Value:
+    """PyTorch reflects and then rounds. ONNX, and so the native operator, does the reverse: ties differ."""
+    grid = call.promoted(grid)
+    sizes = call.value(call.builder.sizes(x.shape[:1:-1], [x.rank - 2]), grid.dtype)
+    period = call.apply("mul", sizes, 2)
+    scaled = call.apply("mul", call.apply("add", grid, 1), call.apply("mul", sizes, 0.5))
+    from_edge = call.apply("add", call.apply("sub", scaled, 0.5), 0.5)
+    phase = call.apply("rem", call.apply("abs", from_edge), period)
+    reflected = call.apply("min", phase, call.apply("sub", period, phase))
+    pixels = call.apply("round", call.apply("sub", reflected, 0.5))
+    return call.apply("sub", call.apply("div", call.apply("add", call.apply("mul", pixels, 2), 1), sizes), 1)
+
+
 @converts("grid_sampler grid_sampler_2d grid_sampler_3d")
 def _grid_sample(call: Call, x: Value, grid: Value, mode: int, padding: int, align_corners: bool) -> Value:
     modes, paddings = ("linear", "nearest", "cubic"), ("zeros", "border", "reflection")
+    if (modes[mode], paddings[padding], align_corners) == ("nearest", "reflection", False):
+        return call.builder.grid_sample(x, _reflected_centres(call, x, grid), "nearest", "border", False)
     return call.builder.grid_sample(x, grid, modes[mode], paddings[padding], align_corners)
+
+
+@converts("affine_grid_generator")
+def _affine_grid(call: Call, maps: Value, _sizes: object, align_corners: bool) -> Value:
+    attributes = {"sizes": call.shape[1:-1], "align_corners": int(align_corners)}
+    return call.builder.add("affine_grid", [maps], attributes)[0]
