@@ -76,6 +76,7 @@ def test_small_sizes_give_what_onnx_runtime_gives(body):
     ("body", "message"),
     [
         (reshaping("last, B, one", "y = MatMul(r, weight)"), "0 only at run time"),
+        ("both = Mul(A, B)  " + reshaping("both, last"), "0 only at run time"),
         (reshaping("B, A"), "0 only at run time"),
         ("target = Concat <axis = 0> (C, last)  y = Reshape <allowzero = 1> (x, target)", "both 0 and -1"),
         ("y = Squeeze(x)", "1 only at run time"),

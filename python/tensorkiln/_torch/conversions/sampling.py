@@ -52,14 +52,9 @@ def _has_layout(example: torch.Tensor, layout: torch.memory_format) -> bool:
     return bool(is_contiguous_for_memory_format_or_false(example, memory_format=layout))
 
 
-def _only_repeats(times: Size, factor: object) -> bool:
+def _only_repeats(times: int, factor: object) -> bool:
     """A step that float32 rounds down, as it does 1 / 41, falls short of some pixels."""
-    return (
-        isinstance(times, int)
-        and times > 0
-        and factor in (None, times)
-        and float(np.float32(1 / times)) >= 1 / times
-    )
+    return times > 0 and factor in (None, times) and float(np.float32(1 / times)) >= 1 / times
 
 
 def _nearest(offset: float, call: Call, x: Value, _sizes: object, *factors: Any) -> Value:
@@ -68,7 +63,7 @@ def _nearest(offset: float, call: Call, x: Value, _sizes: object, *factors: Any)
         old, new = x.shape[axis], call.shape[axis]
         times = new // old
         is_shortcut = shortcuts == 1 and not offset and times in (1, 2)
-        if new == old * times and (is_shortcut or _only_repeats(times, factor)):
+        if isinstance(times, int) and new == old * times and (is_shortcut or _only_repeats(times, factor)):
             x = call.builder.repeat_each(x, axis, times, new)
             continue
         positions = _nearest_positions(

@@ -66,6 +66,8 @@ struct LateCopies {
   /// The target with those copies made.
   ir::Shape target;
   bool onlyIfEmpty = true;
+  /// Whether one is computed from dimensions, and is not merely a dimension.
+  bool areComputed = false;
 };
 
 LateCopies lateCopiesOf(const Context& context, const ir::Type& from, const ir::Shape& target) {
@@ -78,6 +80,7 @@ LateCopies lateCopiesOf(const Context& context, const ir::Type& from, const ir::
     copies.happen = sym::max(copies.happen, sym::min(isLess(size, 1), from.shape[axis]));
     copies.target[axis] = size + isLess(size, 1) * from.shape[axis];
     copies.onlyIfEmpty = copies.onlyIfEmpty && vanishesWith(size, from.elementCount());
+    copies.areComputed = copies.areComputed || !size.isSymbol();
   }
   return copies;
 }
@@ -107,8 +110,9 @@ ir::Value reshapeToFormulas(Context& context, const ir::Shape& target) {
   if (copies.happen != 0) {
     // An empty input fits the copied sizes only through a -1, or through a second size of 0.
     const bool canFit = !copies.onlyIfEmpty || std::ranges::count(target, -1) > 0;
-    if (canFit && !context.scope.import().batch && !context.feedsProducts())
-      return reshapeEitherWay(context, target, copies);
+    // The sizes that a branch gives are new symbols, so what was known of them is lost.
+    const bool needsFormulas = copies.areComputed || context.scope.import().batch || context.feedsProducts();
+    if (canFit && !needsFormulas) return reshapeEitherWay(context, target, copies);
     sym::Expr smallest = 1;
     for (const sym::Expr& size : copies.target) smallest = sym::min(smallest, size);
     context.require(sym::max(-copies.happen, smallest - 1),
