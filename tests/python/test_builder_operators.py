@@ -279,3 +279,11 @@ def test_floor_div_of_floats_is_pythons():
     builder = kiln.Builder()
     quotient = kiln.compile(builder.finish(builder.input("a", "float32", [5]) // b))(a)
     np.testing.assert_array_equal(quotient, [9, -10, 3, np.inf, 0])
+
+
+def test_squeezing_all_refuses_a_size_that_is_one_at_run_time():
+    builder = kiln.Builder()
+    model = kiln.compile(builder.finish(ops.squeeze(builder.input("x", "float32", ["n", 1]))))
+    assert [model(np.ones((n, 1), "float32")).shape for n in (0, 2)] == [(0,), (2,)]
+    with pytest.raises(kiln.InputError, match="1 only at run time"):
+        model(np.ones((1, 1), "float32"))

@@ -11,6 +11,8 @@ from torch.nn import functional as F
 
 import tensorkiln as kiln
 from hard_numbers import misses, pairs, report, singles
+from tensorkiln._torch.backend import compile_graph
+from tensorkiln._torch.interpolation import keeping_interpolation
 from torch_checks import Function, check, run
 
 
@@ -221,3 +223,23 @@ def test_recurrent_states_have_their_shapes():
     torch.manual_seed(0)
     for layer in torch.nn.LSTM(3, 4), torch.nn.LSTM(3, 4, 2, bidirectional=True), torch.nn.GRU(3, 4):
         check(layer.eval(), torch.randn(2, 1, 3))
+
+
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_torch_compile_interpolates_as_eager_does(dynamic, tmp_path, monkeypatch):
+    monkeypatch.setenv("KILN_CACHE_DIR", str(tmp_path))
+    functions = interpolations(['"nearest"', '"bilinear"', '"bicubic"'], [*AMOUNTS[:2], "scale_factor=2"])
+
+    def resize(x):
+        return [function(x) for function in functions.values()]
+
+    torch.compiler.reset()
+    fast = torch.compile(resize, backend=keeping_interpolation()(compile_graph), dynamic=dynamic)
+    torch.manual_seed(0)
+    for x in torch.randn(1, 2, 20, 23), torch.randn(1, 2, 9, 11, requires_grad=True):
+        ours, theirs = fast(x), resize(x)
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=3e-5)
+    # Resizing is linear, so its results give its gradient. Eager's own is wrong for bicubic at 1.01.
+    (gradient,), direction = torch.autograd.grad(sum(y.square().sum() for y in ours), x), torch.randn_like(x)
+    slope = sum((2 * y * step).sum() for y, step in zip(theirs, resize(direction), strict=True))
+    torch.testing.assert_close((gradient * direction).sum(), slope, rtol=1e-4, atol=1e-3)

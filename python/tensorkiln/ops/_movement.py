@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from .._compiler import Builder as Native
+from .._compiler import size_max
 from .._errors import InputError, ModelError
 from .._graph.step import alike, axes_of, axis_of, emit, like, native, op, require, require_equal
 from .._graph.step import size as to_size
@@ -34,7 +35,13 @@ def reshape(x: Value, shape: Sequence[Dimension] | Value) -> Value:
 
 @op
 def squeeze(x: Value, axes: int | Sequence[int] | None = None) -> Value:
-    """Removes axes of size 1; by default, all whose size is the constant 1."""
+    """Removes axes of size 1; by default all of them, and then a size that varies must not be 1."""
+    for extent in x.shape if axes is None else ():
+        if not isinstance(extent, int):
+            slack = size_max(extent - 1, 1 - extent) - 1
+            require(
+                slack, "has no axes and meets a size that is 1 only at run time, so its rank is not known"
+            )
     removed = [i for i, size in enumerate(x.shape) if size == 1] if axes is None else axes_of(axes, x.ndim)
     for axis in removed:
         require_equal(x.shape[axis], 1, f"cannot squeeze axis {axis}: its size is {{}}, not {{}}")

@@ -11,12 +11,12 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from ..._compiler import Value, size_max, size_min
 from ..._errors import ModelError
 from ..call import Call, converts
-from ..tensors import Operand, Size, is_float, working_type
+from ..tensors import Operand, Size, is_float
 
 _SLOPE = -0.75
 _ANTIALIASED_SLOPE = -0.5
 # The largest height plus width of a result that PyTorch takes for small.
-_SMALL_IMAGE = 128
+SMALL_IMAGE = 128
 
 
 def _by_axis(x: Value, given: tuple[Any, ...]) -> list[tuple[int, Any]]:
@@ -40,16 +40,18 @@ def _takes_shortcuts(call: Call) -> Operand:
     That kernel always works in float32, and for "nearest" it ignores the factor if a size stays or doubles.
     """
     example, sizes = call.example(0), call.shape[2:]
-    layout = {2: torch.channels_last, 3: torch.channels_last_3d}.get(len(sizes))
     if example.device.type != "cpu":
         return 0
-    if layout and statically_known_true(example.shape[1] > 3) and _has_layout(example, layout):
+    if has_many_channels_last(example):
         return 1
-    return size_max(size_min(_SMALL_IMAGE + 1 - sum(sizes), 1), 0) if len(sizes) == 2 else 0
+    return size_max(size_min(SMALL_IMAGE + 1 - sum(sizes), 1), 0) if len(sizes) == 2 else 0
 
 
-def _has_layout(example: torch.Tensor, layout: torch.memory_format) -> bool:
-    return bool(is_contiguous_for_memory_format_or_false(example, memory_format=layout))
+def has_many_channels_last(x: torch.Tensor) -> bool:
+    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.dim())
+    if layout is None or not statically_known_true(x.shape[1] > 3):
+        return False
+    return bool(is_contiguous_for_memory_format_or_false(x, memory_format=layout))
 
 
 def _only_repeats(times: int, factor: object) -> bool:
@@ -58,7 +60,7 @@ def _only_repeats(times: int, factor: object) -> bool:
 
 
 def _nearest(offset: float, call: Call, x: Value, _sizes: object, *factors: Any) -> Value:
-    shortcuts = _takes_shortcuts(call)
+    shortcuts, dtype = _takes_shortcuts(call), "float64" if x.dtype == "float64" else "float32"
     for axis, factor in _by_axis(x, factors):
         old, new = x.shape[axis], call.shape[axis]
         times = new // old
@@ -66,16 +68,13 @@ def _nearest(offset: float, call: Call, x: Value, _sizes: object, *factors: Any)
         if isinstance(times, int) and new == old * times and (is_shortcut or _only_repeats(times, factor)):
             x = call.builder.repeat_each(x, axis, times, new)
             continue
-        positions = _nearest_positions(
-            call, old, new, factor, offset, working_type(x.dtype) if is_float(x.dtype) else "float32"
-        )
+        positions = _nearest_positions(call, old, new, factor, offset, dtype)
         if shortcuts != 0:
             short = _nearest_positions(call, old, new, factor, offset, "float32")
             for multiple in () if offset else (1, 2):
                 is_multiple = call.apply("equal", call.value(new, "int64"), old * multiple)
-                short = call.apply(
-                    "select", is_multiple, call.apply("div", call.builder.iota(new), multiple), short
-                )
+                repeated = call.apply("div", call.builder.iota(new), multiple)
+                short = call.apply("select", is_multiple, repeated, short)
             positions = call.apply("select", call.value(shortcuts, "bool"), short, positions)
         x = call.builder.gather(x, call.apply("min", positions, old - 1), axis)
     return x
