@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
@@ -26,6 +27,8 @@ struct Comparison : eval::Comparison {
 struct Findings {
   std::vector<Comparison> outputs;
   std::optional<WrongNode> node;
+  /// The outputs differ, but only by what rounding has grown to.
+  bool isByLaunches = false;
 };
 
 /// The artifact may have been compiled for other shapes than the model's, so the model gets the inputs'.
@@ -58,8 +61,18 @@ Findings compareWithModel(const format::Artifact& artifact, const VerifyArgument
   }
   if (std::ranges::all_of(comparisons, &Comparison::matches) || regions.firstDifferent() != nullptr)
     return {comparisons};
-  return {comparisons, findFirstWrongNode(artifact, {arguments.threads, arguments.device}, module, named,
-                                          arguments.tolerance)};
+
+  const LaunchFindings launches =
+      verifyLaunches(artifact, {arguments.threads, arguments.device}, module, named, arguments.tolerance);
+  // A tolerance that is given is a limit for the outputs.
+  if (!launches.roundsCoarsely || !launches.allMatch || arguments.tolerance)
+    return {comparisons, launches.firstWrong};
+  for (Comparison& comparison : comparisons) {
+    if (std::exchange(comparison.matches, true)) continue;
+    comparison.explanation =
+        fmt::format("relative error {:.2g}, all from rounding: each launch is right", comparison.error);
+  }
+  return {comparisons, std::nullopt, true};
 }
 
 Json describe(const RegionResult& region) {
@@ -103,7 +116,7 @@ void verify(const VerifyArguments& arguments) {
     throw UsageError("--tolerance must be finite");
   const format::Artifact artifact = format::Artifact::open(arguments.artifact);
   RegionVerifier regions(artifact, arguments.tolerance);
-  const auto [comparisons, node] =
+  const auto [comparisons, node, isByLaunches] =
       arguments.model.empty() ? Findings() : compareWithModel(artifact, arguments, regions);
   const RegionResult* culprit = regions.firstDifferent();
   const bool allMatch = culprit == nullptr && std::ranges::all_of(comparisons, &Comparison::matches);
@@ -118,6 +131,7 @@ void verify(const VerifyArguments& arguments) {
     Json report{{"ok", allMatch}, {"outputs", outputs}};
     for (const RegionResult& region : regions.results()) report["regions"].push_back(describe(region));
     if (culprit != nullptr) report["first_different_region"] = culprit->name;
+    if (isByLaunches) report["checked_by_launches"] = true;
     if (node) report["first_different_node"] = describe(*node);
     printJson(report);
   } else {

@@ -1,11 +1,14 @@
 #include "cli/verify_nodes.h"
 
 #include <algorithm>
+#include <array>
+#include <set>
 #include <unordered_map>
 
+#include "driver/parallel.h"
 #include "driver/pipeline.h"
-#include "eval/evaluate.h"
 #include "format/artifact.h"
+#include "passes/passes.h"
 
 namespace kiln::cli {
 namespace {
@@ -14,22 +17,22 @@ using Inputs = std::map<std::string, Tensor>;
 
 /// What is computed after this much is not compared.
 constexpr int64_t kMostBytesKept = int64_t{4} << 30;
+/// A value that is farther than this from its node's may be another step of that node, which passes have
+/// made. If it is wrong instead, so is what follows from it.
+constexpr double kDistanceOfAnotherValue = 0.25;
 
 /// One result of one launch of the artifact's run.
 struct Sighting {
   size_t step = 0;
   const format::ResultT* result = nullptr;
   Tensor tensor;
-  /// With the closest of the evaluator's values that it could be.
-  std::optional<eval::Comparison> comparison;
 };
 
-class NodeVerifier {
+class Recording {
  public:
-  NodeVerifier(const format::ProgramT& program, std::optional<double> tolerance)
-      : program_(program), tolerance_(tolerance) {}
+  explicit Recording(const format::ProgramT& program) : program_(program) {}
 
-  void record(size_t step, std::vector<Tensor> results) {
+  void add(size_t step, std::vector<Tensor> results) {
     const int64_t trip = trips_[step]++;
     for (size_t i = 0; i < results.size(); ++i) {
       bytes_ += results[i].byteCount();
@@ -40,25 +43,28 @@ class NodeVerifier {
     }
   }
 
-  /// One of the model's nodes may stand for several here, so any value of the right type is a candidate.
-  std::vector<Tensor> compareWith(const ir::Module& module, const Inputs& inputs) {
-    std::unordered_map<ir::Value, int64_t> trips;
-    return eval::evaluate(module, inputs,
-                          [&](const ir::Node& node, const ir::Value& value, const Tensor& tensor) {
-                            const auto found = byNodeAndTrip_.find({node.origin, trips[value]++});
-                            if (found == byNodeAndTrip_.end()) return;
-                            for (const size_t position : found->second) compare(sightings_[position], tensor);
-                          });
+  /// In the order of the run.
+  const std::vector<Sighting>& sightings() const { return sightings_; }
+
+  std::span<const size_t> positionsOf(const std::string& node, int64_t trip) const {
+    const auto found = byNodeAndTrip_.find({node, trip});
+    return found == byNodeAndTrip_.end() ? std::span<const size_t>() : found->second;
   }
 
-  std::optional<WrongNode> firstWrong() const {
-    const auto wrong = std::ranges::find_if(
-        sightings_, [](const Sighting& seen) { return seen.comparison && !seen.comparison->matches; });
-    if (wrong == sightings_.end()) return std::nullopt;
-    const format::StepT& step = *program_.steps[wrong->step];
+  std::optional<DType> narrowestFloat() const {
+    for (const DType dtype : {DType::BF16, DType::F16}) {
+      if (std::ranges::any_of(sightings_, [&](const Sighting& seen) { return seen.tensor.dtype() == dtype; }))
+        return dtype;
+    }
+    return std::nullopt;
+  }
+
+  WrongNode blame(size_t position, const eval::Comparison& comparison) const {
+    const Sighting& wrong = sightings_[position];
+    const format::StepT& step = *program_.steps[wrong.step];
     const format::LaunchT& launch = *program_.main[step.instruction]->action.AsLaunch();
     const format::KernelT& kernel = *program_.kernels[launch.kernel];
-    WrongNode node{wrong->result->node, *wrong->comparison, kernel.symbol, kernel.description};
+    WrongNode node{wrong.result->node, comparison, kernel.symbol, kernel.description};
     for (const std::string& name : launch.nodes) {
       if (name == node.name) break;
       if (std::ranges::count(node.fusedNodes, name) == 0) node.fusedNodes.push_back(name);
@@ -69,17 +75,7 @@ class NodeVerifier {
   }
 
  private:
-  void compare(Sighting& seen, const Tensor& expected) const {
-    if (seen.comparison && seen.comparison->matches) return;
-    if (seen.tensor.dtype() != expected.dtype() || seen.tensor.shape() != expected.shape()) return;
-    const eval::Comparison comparison = eval::compare(seen.tensor, expected, tolerance_);
-    if (!seen.comparison || comparison.matches || comparison.error < seen.comparison->error)
-      seen.comparison = comparison;
-  }
-
   const format::ProgramT& program_;
-  std::optional<double> tolerance_;
-  /// In the order of the run.
   std::vector<Sighting> sightings_;
   /// How often each step has run, as one in a loop does.
   std::unordered_map<size_t, int64_t> trips_;
@@ -87,27 +83,156 @@ class NodeVerifier {
   int64_t bytes_ = 0;
 };
 
+struct Precision {
+  std::optional<double> tolerance;
+  /// Among the model's floats and the artifact's.
+  std::optional<DType> narrowest;
+  /// Set if the artifact has such floats and the model has none.
+  std::optional<DType> assumed;
+
+  double toleranceFor(const Tensor& actual, const eval::Estimate& expected) const {
+    const bool isBlurred = narrowest && !expected.variants.empty();
+    return tolerance.value_or(eval::defaultTolerance(isBlurred ? *narrowest : actual.dtype()));
+  }
+};
+
+/// A sighting beside the closest of the evaluator's values that it could be.
+struct Verdict {
+  eval::Deviation deviation;
+  eval::Comparison comparison;
+};
+
+/// The artifact may keep a float in another width, and bytes shifted into the other sign's range.
+std::optional<Tensor> inTermsOf(const Tensor& seen, const Tensor& value) {
+  if (seen.shape() != value.shape()) return std::nullopt;
+  if (seen.dtype() == value.dtype() || (isFloat(seen.dtype()) && isFloat(value.dtype()))) return seen;
+  const auto isByte = [](DType dtype) { return dtype == DType::I8 || dtype == DType::U8; };
+  if (!isByte(seen.dtype()) || !isByte(value.dtype())) return std::nullopt;
+  Tensor shifted = Tensor::allocate(value.dtype(), value.shape());
+  seen.copyTo(shifted.mutableData());
+  for (std::byte& byte : std::span(shifted.mutableData(), shifted.byteCount())) byte ^= std::byte{0x80};
+  return shifted;
+}
+
+/// Evaluates one form of the model alongside a recording.
+class Replay {
+ public:
+  Replay(const Recording& recording, const Precision& precision)
+      : verdicts(recording.sightings().size()), recording_(recording), precision_(precision) {}
+
+  void run(const ir::Module& module, const Inputs& inputs, const std::vector<Tensor>& actual) {
+    forEachNode(module, [&](const ir::Node& node) {
+      for (const ir::Value& input : node.inputs) users_[input].insert(node.origin);
+    });
+    const std::vector<eval::Estimate> expected =
+        eval::estimate(module, inputs, precision_.assumed, std::bind_front(&Replay::correct, this));
+    for (size_t i = 0; i < actual.size(); ++i) {
+      const Tensor& value = expected.at(i).value;
+      const bool isAlike = actual[i].dtype() == value.dtype() && actual[i].shape() == value.shape();
+      outputs.push_back(isAlike ? judge(actual[i], expected[i]).comparison : eval::compare(actual[i], value));
+    }
+  }
+
+  bool outputsMatch() const { return std::ranges::all_of(outputs, &eval::Comparison::matches); }
+
+  /// For each sighting.
+  std::vector<std::optional<Verdict>> verdicts;
+  std::vector<eval::Comparison> outputs;
+
+ private:
+  Verdict judge(const Tensor& actual, const eval::Estimate& expected) const {
+    const eval::Deviation deviation = eval::measure(actual, expected);
+    return {deviation, eval::compare(actual, expected, deviation, precision_.toleranceFor(actual, expected))};
+  }
+
+  /// One of the model's nodes may stand for several here, so any of its sightings is a candidate. So is a
+  /// conversion of the value, which bears the name of the node that needs it.
+  std::vector<size_t> candidatesFor(const ir::Node* node, const ir::Value& value) {
+    const int64_t trip = trips_[value]++;
+    std::vector<size_t> candidates;
+    if (node != nullptr)
+      std::ranges::copy(recording_.positionsOf(node->origin, trip), std::back_inserter(candidates));
+    for (const std::string& user : users_[value]) {
+      if (node != nullptr && user == node->origin) continue;
+      std::ranges::copy_if(recording_.positionsOf(user, trip), std::back_inserter(candidates),
+                           [&](size_t position) {
+                             return recording_.sightings()[position].tensor.dtype() != value->type.dtype;
+                           });
+    }
+    return candidates;
+  }
+
+  std::optional<Tensor> correct(const ir::Node* node, const ir::Value& value,
+                                const eval::Estimate& expected) {
+    std::optional<Tensor> closest;
+    double leastDistance = INFINITY;
+    for (const size_t position : candidatesFor(node, value)) {
+      const std::optional<Tensor> seen = inTermsOf(recording_.sightings()[position].tensor, expected.value);
+      if (!seen) continue;
+      const Verdict verdict = judge(*seen, expected);
+      std::optional<Verdict>& best = verdicts[position];
+      if (!best || isBetter(verdict, *best)) best = verdict;
+      if (!verdict.deviation.isWithinRounding || (closest && verdict.deviation.distance >= leastDistance))
+        continue;
+      closest = seen;
+      leastDistance = verdict.deviation.distance;
+    }
+    return closest;
+  }
+
+  static bool isBetter(const Verdict& a, const Verdict& b) {
+    if (a.comparison.matches != b.comparison.matches) return a.comparison.matches;
+    return a.deviation.distance < b.deviation.distance;
+  }
+
+  const Recording& recording_;
+  const Precision& precision_;
+  std::unordered_map<ir::Value, std::set<std::string>> users_;
+  std::unordered_map<ir::Value, int64_t> trips_;
+};
+
+/// The optimised graph has the artifact's own values, so it follows the run most closely and allows least.
+/// The model as written overrules it only with a value that is clearly closer.
+std::optional<Verdict> combine(const std::optional<Verdict>& asWritten,
+                               const std::optional<Verdict>& optimised) {
+  if (!asWritten || !optimised) return asWritten ? asWritten : optimised;
+  const bool overrules =
+      !optimised->comparison.matches && asWritten->deviation.distance < optimised->deviation.distance / 2;
+  return overrules ? asWritten : optimised;
+}
+
 }  // namespace
 
-std::optional<WrongNode> findFirstWrongNode(const format::Artifact& artifact, runtime::Options options,
-                                            const ir::Module& module, const Inputs& inputs,
-                                            std::optional<double> tolerance) {
+LaunchFindings verifyLaunches(const format::Artifact& artifact, runtime::Options options,
+                              const ir::Module& module, const Inputs& inputs,
+                              std::optional<double> tolerance) {
   const format::ProgramT& program = artifact.program();
-  NodeVerifier verifier(program, tolerance);
-  options.watchSteps = std::bind_front(&NodeVerifier::record, &verifier);
-  runtime::Model(artifact, options).run(inputs);
-  const std::vector<Tensor> expected = verifier.compareWith(module, inputs);
+  Recording recording(program);
+  options.watchSteps = std::bind_front(&Recording::add, &recording);
+  const std::vector<Tensor> actual = runtime::Model(artifact, options).run(inputs);
 
-  // Passes move scales and split nodes, so a right value may exist only in the optimised graph. That graph
-  // has no say if the passes themselves are at fault.
-  NodeVerifier informed = verifier;
+  // Passes move scales and split nodes, so a right value may exist only in the optimised graph.
   const bool forGpu = program.target->device != format::Device::Cpu;
-  const std::vector<Tensor> optimised =
-      informed.compareWith(driver::optimise(module, program.opt_level, {}, forGpu), inputs);
-  const bool passesAreRight = std::ranges::equal(optimised, expected, [&](const Tensor& a, const Tensor& b) {
-    return eval::compare(a, b, tolerance).matches;
-  });
-  return (passesAreRight ? informed : verifier).firstWrong();
+  const std::array forms{passes::expandComposites(module),
+                         driver::optimise(module, program.opt_level, {}, forGpu)};
+  Precision precision{tolerance, eval::narrowestFloat(forms[0])};
+  if (!precision.narrowest) precision.narrowest = precision.assumed = recording.narrowestFloat();
+  std::array replays{Replay(recording, precision), Replay(recording, precision)};
+  driver::forEachInParallel(forms.size(), [&](size_t i) { replays.at(i).run(forms.at(i), inputs, actual); });
+  const auto& [asWritten, optimised] = replays;
+
+  LaunchFindings findings{precision.narrowest || eval::roundsCoarsely(forms[0]), asWritten.outputsMatch()};
+  // The optimised graph has no say if the passes themselves are at fault.
+  const bool passesAreWrong = optimised.outputsMatch() && !asWritten.outputsMatch();
+  for (size_t i = 0; i < recording.sightings().size(); ++i) {
+    const std::optional<Verdict> verdict =
+        passesAreWrong ? asWritten.verdicts[i] : combine(asWritten.verdicts[i], optimised.verdicts[i]);
+    if (!verdict || verdict->comparison.matches) continue;
+    if (!findings.firstWrong) findings.firstWrong = recording.blame(i, verdict->comparison);
+    if (verdict->deviation.distance < kDistanceOfAnotherValue) findings.allMatch = false;
+  }
+  if (findings.allMatch) findings.firstWrong.reset();
+  return findings;
 }
 
 }  // namespace kiln::cli

@@ -20,11 +20,20 @@ struct WrongNode {
   std::vector<std::string> fusedNodes;
 };
 
+struct LaunchFindings {
+  /// The model or the artifact has 16-bit floats or quantises, so that comparing the outputs alone says
+  /// little.
+  bool roundsCoarsely = false;
+  /// The launches and the outputs all match.
+  bool allMatch = false;
+  std::optional<WrongNode> firstWrong;
+};
+
 /// Runs the artifact again, and holds what each launch leaves in memory against the reference evaluator's
-/// value for the same node. Gives the first that differs, if any does.
-std::optional<WrongNode> findFirstWrongNode(const format::Artifact& artifact, runtime::Options options,
-                                            const ir::Module& module,
-                                            const std::map<std::string, Tensor>& inputs,
-                                            std::optional<double> tolerance);
+/// value for the same node. Where they agree the evaluator goes on from the artifact's value, so that
+/// differences in rounding do not grow from launch to launch.
+LaunchFindings verifyLaunches(const format::Artifact& artifact, runtime::Options options,
+                              const ir::Module& module, const std::map<std::string, Tensor>& inputs,
+                              std::optional<double> tolerance);
 
 }  // namespace kiln::cli

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "eval/evaluate.h"
+#include "eval/rounding.h"
 #include "frontend/text_import.h"
 #include "ir/content_hash.h"
 #include "passes/passes.h"
@@ -32,8 +32,8 @@ void RegionVerifier::learnConstants(const ir::Module& model) {
   }
 }
 
-std::vector<Tensor> RegionVerifier::evaluate(const format::RegionT& region,
-                                             const std::vector<Tensor>& inputs) const {
+std::vector<eval::Estimate> RegionVerifier::evaluate(const format::RegionT& region,
+                                                     const std::vector<Tensor>& inputs) const {
   const ir::Module reference = frontend::importText(region.reference);
   const ir::Values& parameters = reference.inputs();
   if (parameters.size() != inputs.size() + region.reference_constants.size())
@@ -50,7 +50,7 @@ std::vector<Tensor> RegionVerifier::evaluate(const format::RegionT& region,
     const Tensor dense = found->second.contiguous();
     named[parameters[i]->name] = Tensor(type.dtype, *shape, dense.data(), dense.owner());
   }
-  return eval::evaluate(reference, named);
+  return eval::estimate(passes::expandComposites(reference), named);
 }
 
 void RegionVerifier::check(size_t index, const std::vector<Tensor>& inputs,
@@ -60,7 +60,7 @@ void RegionVerifier::check(size_t index, const std::vector<Tensor>& inputs,
   if (isNew) results_.push_back({region.name, region.backend});
   RegionResult& result = results_[position->second];
   if (result.differs()) return;
-  std::vector<Tensor> expected;
+  std::vector<eval::Estimate> expected;
   try {
     expected = evaluate(region, inputs);
   } catch (const Error& error) {
@@ -68,7 +68,11 @@ void RegionVerifier::check(size_t index, const std::vector<Tensor>& inputs,
     return;
   }
   for (size_t i = 0; i < outputs.size() && !result.differs(); ++i) {
-    const eval::Comparison comparison = eval::compare(outputs[i], expected.at(i), tolerance_);
+    eval::Comparison comparison = eval::compare(outputs[i], expected.at(i).value, tolerance_);
+    if (!comparison.matches && !tolerance_ && outputs[i].shape() == expected[i].value.shape()) {
+      comparison = eval::compare(outputs[i], expected[i], eval::measure(outputs[i], expected[i]),
+                                 eval::defaultTolerance(outputs[i].dtype()));
+    }
     if (result.comparison && comparison.matches && comparison.error <= result.comparison->error) continue;
     result.comparison = comparison;
     result.explanation = fmt::format("output {}: {}", i, comparison.explanation);

@@ -39,7 +39,8 @@ class RegionVerifier {
   }
 
  private:
-  std::vector<Tensor> evaluate(const format::RegionT& region, const std::vector<Tensor>& inputs) const;
+  std::vector<eval::Estimate> evaluate(const format::RegionT& region,
+                                       const std::vector<Tensor>& inputs) const;
 
   const format::Artifact& artifact_;
   std::optional<double> tolerance_;

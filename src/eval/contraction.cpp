@@ -1,9 +1,9 @@
 #include "eval/contraction.h"
 
-#include <array>
-
 #include "eval/batch.h"
+#include "eval/matrix_tiles.h"
 #include "support/element.h"
+#include "support/padding.h"
 
 namespace kiln::eval {
 namespace {
@@ -15,8 +15,8 @@ constexpr int64_t kLeastWork = 4096;
 /// How many elements of each factor are held at a time. The right one's stay in the cache.
 constexpr int64_t kLeftTile = int64_t{1} << 22;
 constexpr int64_t kRightTile = int64_t{1} << 15;
-/// Sums that are formed side by side.
-constexpr int64_t kWidth = 8;
+/// Up to here, a double holds a sum of products of bytes exactly.
+constexpr int64_t kMostTermsOfBytes = int64_t{1} << 36;
 
 /// One factor as a matrix for each value of the shared axes, with a row for each value of its own axes.
 struct Factor {
@@ -32,13 +32,16 @@ sym::Exprs join(sym::Exprs a, const sym::Exprs& b) {
   return a;
 }
 
-std::array<double, kWidth> dotProducts(const double* left, const double* right, int64_t depth) {
-  std::array<double, kWidth> sums{};
-  for (int64_t k = 0; k < depth; ++k) {
-#pragma GCC unroll 8
-    for (int64_t j = 0; j < kWidth; ++j) sums[j] += left[k] * right[j * depth + k];
+/// Rewrites rows of `depth` elements as panels of [depth, kTileColumns].
+std::vector<double> asPanels(const std::vector<double>& rows, int64_t depth) {
+  std::vector<double> panels(rows.size());
+  for (int64_t first = 0; first < std::ssize(rows); first += kTileColumns * depth) {
+    for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t j = 0; j < kTileColumns; ++j)
+        panels[first + k * kTileColumns + j] = rows[first + j * depth + k];
+    }
   }
-  return sums;
+  return panels;
 }
 
 class Contraction {
@@ -66,6 +69,7 @@ class Contraction {
   }
 
   bool isWorthwhile() const {
+    if (!isFloat(dtype_) && depth_ > kMostTermsOfBytes) return false;
     return left_.rowCount > 1 && depth_ > 0 && depth_ >= kLeastWork / left_.rowCount / right_.rowCount;
   }
 
@@ -82,13 +86,16 @@ class Contraction {
  private:
   Grid gridOver(const sym::Exprs& axes) const { return {axes, environment_.valuesOf(sym::extentsOf(axes))}; }
 
-  /// Some rows of a factor, and then zeros up to a multiple of kWidth rows.
+  /// Some rows of a factor, and then zeros up to a multiple of kTileColumns rows.
   std::vector<double> rows(const Factor& factor, int64_t matrix, int64_t firstRow, int64_t rowCount) const {
-    std::vector<double> elements((rowCount + kWidth - 1) / kWidth * kWidth * depth_);
+    std::vector<double> elements(roundUp(rowCount, kTileColumns) * depth_);
     const int64_t begin = (matrix * factor.rowCount + firstRow) * depth_;
     forEachPiece(begin, begin + rowCount * depth_, [&](int64_t first, int64_t count) {
       Batch batch(environment_, factor.grid, first, count);
-      std::ranges::copy(batch.evaluate(factor.element).reals, elements.begin() + (first - begin));
+      const Lanes& lanes = batch.evaluate(factor.element);
+      std::ranges::copy(lanes.reals, elements.begin() + (first - begin));
+      std::ranges::transform(lanes.integers, elements.begin() + (first - begin),
+                             [](int64_t value) { return static_cast<double>(value); });
     });
     return elements;
   }
@@ -96,30 +103,36 @@ class Contraction {
   void multiply(int64_t matrix, std::byte* result) const {
     const int64_t bytes = byteSize(dtype_);
     const int64_t leftStep = kLeftTile / depth_ + 1;
-    const int64_t rightStep = (kRightTile / depth_ / kWidth + 1) * kWidth;
+    const int64_t rightStep = (kRightTile / depth_ / kTileColumns + 1) * kTileColumns;
     for (int64_t row = 0; row < left_.rowCount; row += leftStep) {
       const int64_t height = std::min(leftStep, left_.rowCount - row);
       const std::vector<double> left = rows(left_, matrix, row, height);
       for (int64_t column = 0; column < right_.rowCount; column += rightStep) {
         const int64_t width = std::min(rightStep, right_.rowCount - column);
-        const std::vector<double> right = rows(right_, matrix, column, width);
-        for (int64_t i = 0; i < height; ++i) {
+        const std::vector<double> right = asPanels(rows(right_, matrix, column, width), depth_);
+        for (int64_t i = 0; i < height; i += kTileRows) {
           checkpoint();
-          multiplyRow(&left[i * depth_], right.data(), width,
-                      result + ((row + i) * right_.rowCount + column) * bytes);
+          multiplyRows(&left[i * depth_], std::min(kTileRows, height - i), right.data(), width,
+                       result + ((row + i) * right_.rowCount + column) * bytes);
         }
       }
     }
   }
 
-  void multiplyRow(const double* row, const double* right, int64_t width, std::byte* result) const {
+  void multiplyRows(const double* left, int64_t height, const double* right, int64_t width,
+                    std::byte* result) const {
     const int64_t bytes = byteSize(dtype_);
-    for (int64_t first = 0; first < width; first += kWidth) {
-      const auto sums = dotProducts(row, right + first * depth_, depth_);
-      for (int64_t j = 0; j < std::min(kWidth, width - first); ++j) {
-        writeFloat(dtype_, result + (first + j) * bytes, sums[j]);
+    for (int64_t first = 0; first < width; first += kTileColumns) {
+      const TileSums sums = multiplyTile(left, right + first * depth_, depth_);
+      for (int64_t i = 0; i < height; ++i) {
+        for (int64_t j = 0; j < std::min(kTileColumns, width - first); ++j)
+          store(result + (i * right_.rowCount + first + j) * bytes, sums[i][j]);
       }
     }
+  }
+
+  void store(std::byte* at, double sum) const {
+    isFloat(dtype_) ? writeFloat(dtype_, at, sum) : writeInteger(dtype_, at, static_cast<int64_t>(sum));
   }
 
   const Environment& environment_;
@@ -130,12 +143,20 @@ class Contraction {
   sym::Exprs shared_;
 };
 
+/// Whether an integer comes from a byte, or is the zero of padding.
+bool isWidenedByte(const ir::Scalar& factor) {
+  if (factor->kind == Kind::When) return std::ranges::all_of(factor->operands, isWidenedByte);
+  if (factor->kind == Kind::Constant) return factor->integer >= INT8_MIN && factor->integer <= UINT8_MAX;
+  return factor->kind == Kind::Cast && isSigned(factor.dtype()) && byteSize(factor->operands[0].dtype()) == 1;
+}
+
 bool isSumOfProducts(const ir::ScalarNode& node, const sym::Exprs& axes) {
-  if (node.kind != Kind::Reduce || node.op != ir::Arithmetic::Add || !isFloat(node.dtype)) return false;
+  if (node.kind != Kind::Reduce || node.op != ir::Arithmetic::Add) return false;
   std::set<sym::Expr> inExtents;
   for (const sym::Expr& index : node.indices) sym::collectSymbols(sym::extentOf(index), inExtents);
   const ir::Scalar& term = node.operands[0];
   return term->kind == Kind::Apply && term->op == ir::Arithmetic::Mul &&
+         (isFloat(node.dtype) || std::ranges::all_of(term->operands, isWidenedByte)) &&
          std::ranges::none_of(axes, [&](const sym::Expr& axis) { return inExtents.contains(axis); });
 }
 

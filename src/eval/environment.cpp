@@ -14,7 +14,8 @@ const Tensor& Environment::tensor(const ir::Value& value) const {
 }
 
 Datum Environment::datum(const ir::Value& value) const {
-  return value->type.function ? data_.at(value) : Datum{tensor(value)};
+  const auto found = data_.find(value);
+  return found != data_.end() ? found->second : Datum{tensor(value)};
 }
 
 Environment Environment::symbolsOnly() const {

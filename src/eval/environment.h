@@ -12,6 +12,8 @@ struct Closure;
 struct Datum {
   Tensor tensor;
   std::shared_ptr<const Closure> function;
+  /// What the tensor would be if earlier nodes had rounded otherwise. See rounding.h.
+  std::vector<Tensor> variants;
 };
 
 /// The values and the symbols that have a value at some point of a run.

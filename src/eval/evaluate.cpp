@@ -41,6 +41,13 @@ void bindInput(const ir::Value& input, const Tensor& tensor, Environment& enviro
   environment.bind(input, tensor);
 }
 
+bool isSymbolic(const ir::Attribute& attribute) {
+  const auto* exprs = std::get_if<sym::Exprs>(&attribute);
+  return exprs != nullptr && !std::ranges::all_of(*exprs, &sym::Expr::isConstant);
+}
+
+}  // namespace
+
 Environment bindInputs(const ir::Module& module, const std::map<std::string, Tensor>& inputs) {
   for (const auto& [name, tensor] : inputs) {
     if (std::ranges::count(module.inputs(), name, &ir::ValueInfo::name) == 0) {
@@ -58,22 +65,13 @@ Environment bindInputs(const ir::Module& module, const std::map<std::string, Ten
   return environment;
 }
 
-bool isSymbolic(const ir::Attribute& attribute) {
-  const auto* exprs = std::get_if<sym::Exprs>(&attribute);
-  return exprs != nullptr && !std::ranges::all_of(*exprs, &sym::Expr::isConstant);
-}
-
-}  // namespace
-
-std::vector<Tensor> evaluate(const ir::Module& module, const std::map<std::string, Tensor>& inputs,
-                             const Watcher& watcher) {
+std::vector<Tensor> evaluate(const ir::Module& module, const std::map<std::string, Tensor>& inputs) {
   requireTensorPorts(module);
   Environment environment = bindInputs(module, inputs);
-  std::vector<Tensor> outputs = runBlock(module.main, environment, module, watcher);
-  for (Tensor& output : outputs) {
-    Tensor copy = Tensor::allocate(output.dtype(), output.shape());
-    output.copyTo(copy.mutableData());
-    output = std::move(copy);
+  std::vector<Tensor> outputs;
+  for (const Datum& result : runBlock(module.main, environment, module)) {
+    Tensor& copy = outputs.emplace_back(Tensor::allocate(result.tensor.dtype(), result.tensor.shape()));
+    result.tensor.copyTo(copy.mutableData());
   }
   return outputs;
 }

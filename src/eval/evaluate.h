@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -11,13 +10,9 @@
 
 namespace kiln::eval {
 
-/// Told each tensor that a node has given, each time that it runs.
-using Watcher = std::function<void(const ir::Node& node, const ir::Value& value, const Tensor& tensor)>;
-
 /// Runs a module on inputs given by name. The outputs are row-major and share memory with nothing.
 /// Throws InputError for a wrong input, a failed run-time check or an index out of range.
-std::vector<Tensor> evaluate(const ir::Module& module, const std::map<std::string, Tensor>& inputs,
-                             const Watcher& watcher = {});
+std::vector<Tensor> evaluate(const ir::Module& module, const std::map<std::string, Tensor>& inputs);
 
 /// Whether the node has a definition, only constant inputs and no symbol in its attributes.
 bool isConstant(const ir::Node& node);

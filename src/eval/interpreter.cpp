@@ -73,12 +73,32 @@ Tensor stack(const ir::Node& loop, const ir::Type& type, const Tensors& slices,
   return stacked;
 }
 
+/// A slice without variants stands for them itself.
+Datum stackWithVariants(const ir::Node& loop, const ir::Type& type, const Data& slices,
+                        const Environment& environment) {
+  const auto stackOf = [&](size_t variant) {
+    Tensors tensors;
+    for (const Datum& slice : slices)
+      tensors.push_back(variant < slice.variants.size() ? slice.variants[variant] : slice.tensor);
+    return stack(loop, type, tensors, environment);
+  };
+  Datum stacked{stackOf(SIZE_MAX)};
+  for (const Datum& slice : slices) {
+    while (stacked.variants.size() < slice.variants.size())
+      stacked.variants.push_back(stackOf(stacked.variants.size()));
+  }
+  return stacked;
+}
+
 Tensors runComposite(const ir::Node& node, Environment& environment) {
   ir::Builder builder;
   builder.setOrigin(node.origin);
   ir::Call call{node.inputs, node.attributes};
   ir::Values results = node.op->expand(builder, call);
-  return runBlock(builder.finish({}, std::move(results)), environment);
+  Tensors tensors;
+  for (Datum& result : runBlock(builder.finish({}, std::move(results)), environment))
+    tensors.push_back(std::move(result.tensor));
+  return tensors;
 }
 
 /// For each node, the block's own values that nothing after it needs. One more entry holds the rest.
@@ -107,7 +127,7 @@ Data dataOf(const ir::Values& values, const Environment& environment) {
 /// Runs blocks on a stack of its own, so that deep calls need no deep native stack.
 class Interpreter {
  public:
-  Interpreter(const ir::Module& module, const Watcher& watcher) : module_(module), watcher_(watcher) {}
+  Interpreter(const ir::Module& module, const Guide& guide) : module_(module), guide_(guide) {}
 
   Data run(const ir::Block& block, Environment& environment) {
     enter(block, environment);
@@ -134,7 +154,7 @@ class Interpreter {
     size_t position = 0;
     /// While the current node is a loop.
     int64_t trip = 0;
-    std::vector<Tensors> slices;
+    std::vector<Data> slices;
 
     const ir::Node& node() const { return block->nodes[position]; }
   };
@@ -200,7 +220,7 @@ class Interpreter {
     }
     const size_t carried = node.inputs.size();
     for (size_t i = 0; i < frame.slices.size(); ++i)
-      frame.slices[i].push_back(std::move(results[carried + i].tensor));
+      frame.slices[i].push_back(std::move(results[carried + i]));
     results.resize(carried);
     ++frame.trip;
     continueLoop(frame, std::move(results));
@@ -217,8 +237,8 @@ class Interpreter {
       enter(node.blocks[0], environment, std::move(state));
       return;
     }
-    for (const Tensors& slices : std::exchange(frame.slices, {})) {
-      state.push_back({stack(node, node.outputs[state.size()]->type, slices, environment)});
+    for (const Data& slices : std::exchange(frame.slices, {})) {
+      state.push_back(stackWithVariants(node, node.outputs[state.size()]->type, slices, environment));
     }
     finish(frame, std::move(state));
   }
@@ -228,18 +248,18 @@ class Interpreter {
     const ir::Node& node = frame.node();
     Environment& environment = *frame.environment;
     bindSizes(node, node.outputs, outputs, environment);
+    if (guide_) guide_(node, environment, outputs);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       const ir::Type& type = node.outputs[i]->type;
       ensure(type.function || outputs.at(i).tensor.shape() == environment.valuesOf(type.shape),
              "a result's shape is not that of its type");
-      if (watcher_ && !type.function) watcher_(node, node.outputs[i], outputs[i].tensor);
       environment.bind(node.outputs[i], std::move(outputs[i]));
     }
     for (const ir::Value& value : (*frame.dead)[frame.position++]) environment.release(value);
   }
 
   const ir::Module& module_;
-  const Watcher& watcher_;
+  const Guide& guide_;
   std::deque<Frame> frames_;
   /// The calls that are under way, each with its own environment.
   std::deque<Closure> calls_;
@@ -264,12 +284,9 @@ Tensors runNode(const ir::Node& node, Environment& environment) {
   return runComposite(node, environment);
 }
 
-Tensors runBlock(const ir::Block& block, Environment& environment, const ir::Module& module,
-                 const Watcher& watcher) {
-  Tensors results;
-  for (Datum& result : Interpreter(module, watcher).run(block, environment))
-    results.push_back(std::move(result.tensor));
-  return results;
+Data runBlock(const ir::Block& block, Environment& environment, const ir::Module& module,
+              const Guide& guide) {
+  return Interpreter(module, guide).run(block, environment);
 }
 
 }  // namespace kiln::eval

@@ -21,20 +21,36 @@ void write(std::byte* at, T value) {
   std::memcpy(at, &value, sizeof value);
 }
 
+constexpr int kFractionBits = 52;
+constexpr int kExponentBias = 1023;
+
+/// As ldexp and ilogb give them, but without a call. `magnitude` is not negative.
+double powerOfTwo(int exponent) {
+  return std::bit_cast<double>(static_cast<uint64_t>(exponent + kExponentBias) << kFractionBits);
+}
+int exponentOf(double magnitude) {
+  return static_cast<int>(std::bit_cast<uint64_t>(magnitude) >> kFractionBits) - kExponentBias;
+}
+
 /// Rounds once, straight from the double; going through float would round twice.
 double roundToFormat(double value, int digits, int lowestExponent, double largest) {
   if (!std::isfinite(value) || value == 0) return value;
-  const int step = std::max(std::ilogb(value), lowestExponent) - (digits - 1);
-  const double rounded = std::ldexp(std::nearbyint(std::ldexp(value, -step)), step);
-  return std::abs(rounded) > largest ? std::copysign(INFINITY, value) : rounded;
+  const double magnitude = std::abs(value);
+  if (magnitude / 2 > largest) return std::copysign(INFINITY, value);
+  // Adding a power of two whose last place is the format's rounds away all that lies below.
+  const int step = std::max(exponentOf(magnitude), lowestExponent) - (digits - 1);
+  const double shift = powerOfTwo(step + kFractionBits);
+  const double rounded = magnitude + shift - shift;
+  return std::copysign(rounded > largest ? INFINITY : rounded, value);
 }
 
 double decodeHalf(uint16_t bits) {
   const int exponent = (bits >> 10) & 31;
   const int fraction = bits & 1023;
-  double magnitude = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
+  double magnitude = exponent == 0 ? fraction * 0x1p-24 : (fraction + 1024) * powerOfTwo(exponent - 25);
   if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+  // A branch on the sign would be mispredicted half of the time.
+  return std::bit_cast<double>(std::bit_cast<uint64_t>(magnitude) | uint64_t{bits & 0x8000U} << 48);
 }
 
 /// `value` is already a float16 value.
@@ -44,8 +60,8 @@ uint16_t encodeHalf(double value) {
   if (std::isnan(value)) return sign | 0x7e00;
   if (std::isinf(value)) return sign | 0x7c00;
   if (magnitude < 0x1p-14) return sign | static_cast<int>(magnitude * 0x1p24);
-  const int exponent = std::ilogb(magnitude);
-  return sign | (exponent + 15) << 10 | (static_cast<int>(std::ldexp(magnitude, 10 - exponent)) - 1024);
+  const int exponent = exponentOf(magnitude);
+  return sign | (exponent + 15) << 10 | (static_cast<int>(magnitude * powerOfTwo(10 - exponent)) - 1024);
 }
 
 }  // namespace
@@ -126,7 +142,7 @@ int64_t saturateTo(DType type, double value) {
   if (type == DType::Bool) return value != 0 ? 1 : 0;
   if (std::isnan(value)) return 0;
   const int valueBits = static_cast<int>(byteSize(type) * 8) - (isSigned(type) ? 1 : 0);
-  if (value >= std::ldexp(1.0, valueBits)) return highestInteger(type);
+  if (value >= powerOfTwo(valueBits)) return highestInteger(type);
   if (value <= static_cast<double>(lowestInteger(type))) return lowestInteger(type);
   return isSigned(type) ? static_cast<int64_t>(value) : static_cast<int64_t>(static_cast<uint64_t>(value));
 }

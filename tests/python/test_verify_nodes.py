@@ -53,7 +53,7 @@ def network():
 
 
 def attention():
-    """The passes move its scale, so the artifact holds values that the model does not have."""
+    """A pass can move its scale, so the artifact holds values that the model does not have."""
     return with_weights(
         """(float[6, 8] x) => (y) <float half = {0.125}> {
             q = MatMul(x, wq)
@@ -108,7 +108,7 @@ def verify(folder, model, changed, *options):
         (network, "w3", "right", ["--target", "opencl"]),
         (network, "w4", "dense", ["--opt-level", "0"]),
         (network, "shift", "norm", ["--opt-level", "0"]),
-        (attention, "wq", "q", []),
+        (attention, "wq", "q", ["--passes", "sink_matmul_scales"]),
         (attention, "wo", "y", []),
         (attention, "wo", "y", ["--opt-level", "4"]),
         (recurrence, "w2", "outer", []),
