@@ -54,6 +54,10 @@ def test_type_promotion_and_division():
     check(mix, i, u, torch.randn(4).half(), torch.tensor([1.0, -1, 0.3, 5]), torch.tensor([True, False] * 2))
 
 
+def test_floats_wrap_into_narrow_integers():
+    check(lambda x: (x.to(torch.uint8), x.to(torch.int8), x.short().copy_(x * 200)), torch.tensor([-1.5, 300.0, 7.9]))
+
+
 def test_int64_never_passes_through_a_double():
     check(lambda x: (x + (2**60 + 1), x // 3, x.clamp(max=2**62 + 1), x.max()), torch.tensor([2**62 + 3, 5]))
 

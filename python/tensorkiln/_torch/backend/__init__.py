@@ -16,6 +16,7 @@ from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from ..._errors import InputError
+from ..interpolation import keeping_interpolation
 from .cache import Models
 from .copies import make_copies_explicit
 from .freezing import FrozenLauncher
@@ -44,7 +45,7 @@ def compile_graph(
         keep_inference_input_mutations=True,
     )
     # PyTorch replays a result's views on the wrong base if arguments overlap. Its strides are right.
-    with torch._functorch.config.patch(view_replay_for_aliased_outputs=False):
+    with torch._functorch.config.patch(view_replay_for_aliased_outputs=False), keeping_interpolation():
         return lower(graph, examples)
 
 

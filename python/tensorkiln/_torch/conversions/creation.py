@@ -6,15 +6,16 @@ from ..tensors import Operand, is_float
 
 
 @converts("alias clone detach lift_fresh_copy _to_copy prims.convert_element_type prims.copy_strided")
-def _same(_call: Call, x: Value, *_: object) -> Value:
-    return x
+def _same(call: Call, x: Value, *_: object) -> Value:
+    """PyTorch takes a float to a narrow integer through a wide one, so it wraps where we would saturate."""
+    return call.value(x, "int64") if is_float(x.dtype) and call.dtype in ("uint8", "int8", "int16") else x
 
 
 @converts("full full_like fill.Scalar fill.Tensor copy")
 def _fill(call: Call, _like: object, content: Operand, *_: object) -> Value:
     if isinstance(content, Value) and content.rank > call.result.dim():
         content = call.builder.reshape(content, content.shape[content.rank - call.result.dim() :])
-    return call.full(call.shape, content, call.dtype)
+    return call.full(call.shape, _same(call, content) if isinstance(content, Value) else content, call.dtype)
 
 
 @converts("scalar_tensor")
