@@ -119,6 +119,11 @@ def test_ties_and_zeros():
     check_each([*functions, lambda x: F.max_pool2d(x[None, None], 2, 1), lambda x: x**2], x)
 
 
+def test_products_with_zeros_twice():
+    x = torch.tensor([[2.0, 3, 5, 7], [2, 0, 5, 7], [0, 3, 0, 7], [2, 0, 0, 0], [0, 0, 0, 0]])
+    check_each([lambda x: x.prod(1), lambda x: x.cumprod(1)], x, order=2)
+
+
 def test_views_and_reductions_twice():
     functions = [
         lambda x: x.permute(2, 0, 1).reshape(5, -1),

@@ -68,15 +68,20 @@ Term sumOverUsers(const Backward& b, const Term& terms) {
 
 Value ofCumSum(const Backward& b) { return sumOverUsers(b, b.g()); }
 
-/// Divides each total by the element. The first zero counts as 1 instead, and what follows it has no effect.
+/// Divides each total by the element. A zero counts as 1 instead, in totals of its own. Those of a third zero
+/// would hold two others, so both they and their derivatives vanish.
 Value ofCumProd(const Backward& b) {
   const Term x = b.x();
   const Term isZero = equals(x, 0);
-  const Term isFirstZero = isZero.apply(kAnd, equals(runningSum(b, isZero.to(DType::I64), true, false), 0));
-  const Term skipping(b.builder,
-                      b.builder.add(kCumProd, {where(isFirstZero, x.number(1), x)}, b.node.attributes));
-  const Term quotient = sumOverUsers(b, b.g() * b.y()) / where(isZero, x.number(1), x);
-  return where(isFirstZero, sumOverUsers(b, b.g() * skipping), quotient);
+  const Term zerosBefore = runningSum(b, isZero.to(DType::I64), true, false);
+  Term gradient = exceptWhere(isZero, sumOverUsers(b, b.g() * b.y()) / where(isZero, x.number(1), x));
+  for (const int place : {0, 1}) {
+    const Term isSkipped = isZero.apply(kAnd, equals(zerosBefore, place));
+    const Term skipping(b.builder,
+                        b.builder.add(kCumProd, {where(isSkipped, x.number(1), x)}, b.node.attributes));
+    gradient = where(isSkipped, sumOverUsers(b, b.g() * skipping), gradient);
+  }
+  return gradient;
 }
 
 Value ofSoftmax(const Backward& b) {
