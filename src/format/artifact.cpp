@@ -160,10 +160,13 @@ Artifact Artifact::open(const std::string& path, Weights weights, const ForEachP
 Artifact Artifact::copyOf(const InputFile& file, const Trailer& trailer, const ForEachPiece& forEachPiece) {
   const auto copy = FileBytes::allocate(file.size());
   ArrivingChecksum sum(copy->bytes(), trailer.weights);
+  PageSupply pages;
   const auto read = [&](int64_t piece) {
     const uint64_t start = piece * kHugePageBytes;
-    file.read(start,
-              copy->mutableBytes().subspan(start, std::min<uint64_t>(kHugePageBytes, file.size() - start)));
+    const std::span bytes =
+        copy->mutableBytes().subspan(start, std::min<uint64_t>(kHugePageBytes, file.size() - start));
+    pages.populate(bytes);
+    file.read(start, bytes);
     sum.noteArrival(piece);
   };
   if (forEachPiece) {

@@ -10,7 +10,6 @@
 #include <cstdlib>
 
 #include "support/error.h"
-#include "support/huge_pages.h"
 #include "support/input_file.h"
 #include "support/progress.h"
 
@@ -84,7 +83,9 @@ void FileCopy::copyToMemory(const InputFile& file, uint64_t begin, uint64_t end)
   bytesInMemory_ += end - begin;
   for (uint64_t at = begin; at < end; at += kCopyPiece) {
     checkpoint();
-    file.read(at, contents_->mutableBytes().subspan(at, std::min(kCopyPiece, end - at)));
+    const std::span piece = contents_->mutableBytes().subspan(at, std::min(kCopyPiece, end - at));
+    pages_.populate(piece);
+    file.read(at, piece);
   }
 }
 

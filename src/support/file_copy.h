@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "support/file_bytes.h"
+#include "support/huge_pages.h"
 
 namespace kiln {
 
@@ -48,6 +49,7 @@ class FileCopy {
   std::shared_ptr<FileBytes> contents_;
   /// For each huge page.
   std::vector<bool> isFetched_;
+  PageSupply pages_;
   uint64_t bytesInMemory_ = 0;
 };
 

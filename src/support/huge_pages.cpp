@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "support/padding.h"
 
 namespace kiln {
@@ -20,6 +22,23 @@ std::byte* mapHugePages(size_t bytes, int moreFlags) {
   munmap(aligned + size, spare - before);
   madvise(aligned, size, MADV_HUGEPAGE);
   return aligned;
+}
+
+void PageSupply::populate(std::span<std::byte> piece) {
+  if (std::ssize(piece) < kHugePageBytes) return;
+  std::unique_lock lock(lock_);
+  const bool takesSmall = std::ranges::min(small_) < std::ranges::min(huge_);
+  lock.unlock();
+
+  if (takesSmall) madvise(piece.data(), piece.size(), MADV_NOHUGEPAGE);
+  const auto start = std::chrono::steady_clock::now();
+  madvise(piece.data(), piece.size(), MADV_POPULATE_WRITE);
+  const std::chrono::nanoseconds time = std::chrono::steady_clock::now() - start;
+  if (takesSmall) madvise(piece.data(), piece.size(), MADV_HUGEPAGE);
+
+  lock.lock();
+  Times& times = takesSmall ? small_ : huge_;
+  times = {times[1], time};
 }
 
 }  // namespace kiln
