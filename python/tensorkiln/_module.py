@@ -211,7 +211,9 @@ def compile(
     plan = make_plan(passes, disabled_passes, instrument)
     module = as_module(model, shapes)
     records_path = None if records is None else encode_path(records)
-    return Model(module._graph.compile(target, level, plan, records_path, warn), 0, number, module._sources)
+    artifact = module._graph.compile(target, level, plan, records_path, warn)
+    used = NO_SOURCES if records_path is None else Sources([(records_path, "records")])
+    return Model(artifact, 0, number, module._sources | used)
 
 
 def interpret(module: Module, inputs: Mapping[str, object]) -> list[Array]:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from ._errors import ArtifactError
 
-Kind = Literal["text", "onnx", "data", "pytorch"]
+Kind = Literal["text", "onnx", "data", "pytorch", "records"]
 _Identity = tuple[int, ...]
 
 
@@ -31,6 +31,11 @@ class Sources:
         identified = ((_identity_of(path), Source(path, kind)) for path, kind in files)
         self._files = {identity: source for identity, source in identified if identity is not None}
 
+    def __or__(self, other: Sources) -> Sources:
+        both = Sources()
+        both._files = self._files | other._files
+        return both
+
     def kind_at(self, path: bytes) -> Kind | None:
         source = self._find(path)
         return None if source is None else source.kind
@@ -40,7 +45,7 @@ class Sources:
         if source is not None and source.kind != unless:
             raise ArtifactError(
                 f'cannot write "{os.fsdecode(path)}": it would replace "{os.fsdecode(source.path)}", '
-                "which the model was read from"
+                "which the model was made from"
             )
 
     def _find(self, path: bytes) -> Source | None:

@@ -244,6 +244,12 @@ def test_no_save_replaces_a_file_that_the_model_was_read_from():
     assert contents_of_folder() == before
 
 
+def test_a_model_is_not_saved_over_its_records():
+    shutil.copy(next(Path(__file__).with_name("data").glob("*.json")), "records.json")
+    with pytest.raises(kiln.ArtifactError, match="would replace"):
+        kiln.compile(tiny_models.dense(), records="records.json").save("records.json")
+
+
 def test_a_model_may_be_rewritten_in_place():
     save_onnx("model.onnx", OLD, "model.onnx.data")
     module = kiln.from_onnx("model.onnx")
