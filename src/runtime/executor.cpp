@@ -14,6 +14,10 @@ namespace {
 using format::FixedBuffer;
 using format::SizeOp;
 
+/// In operations or bytes. A checkpoint takes half as long as the smallest launch, so those share one.
+constexpr int64_t kWorkBetweenCheckpoints = int64_t{1} << 18;
+constexpr int64_t kLeastWorkOfStep = kWorkBetweenCheckpoints / 64;
+
 [[noreturn]] void sizeOverflow() {
   throw InputError("a size computed from these inputs does not fit in 64 bits");
 }
@@ -166,7 +170,7 @@ Tensor Executor::takeOutput(const format::PortT& port) {
 }
 
 void Executor::execute(const BoundLaunch& launch) {
-  checkpoint();
+  spend(std::max(sizes_[launch.flops], sizes_[launch.bytes]));
   bufferArguments_.clear();
   sizeArguments_.clear();
   for (const format::Address& address : launch.buffers) bufferArguments_.push_back(locate(address));
@@ -311,8 +315,15 @@ void Executor::execute(const format::RunRegionT* step) {
 
 /// Whatever repeats must go back, even if it launches nothing.
 void Executor::jumpTo(size_t target) {
-  if (target < nextStep_) checkpoint();
+  if (target < nextStep_) spend(0);
   nextStep_ = target;
+}
+
+void Executor::spend(int64_t work) {
+  workSinceCheckpoint_ += std::clamp(work, kLeastWorkOfStep, kWorkBetweenCheckpoints);
+  if (workSinceCheckpoint_ < kWorkBetweenCheckpoints) return;
+  workSinceCheckpoint_ = 0;
+  checkpoint();
 }
 
 Pointer Executor::locate(const format::Address& address) const {

@@ -59,6 +59,8 @@ class Executor {
   void execute(const format::RunRegionT* step);
 
   void jumpTo(size_t target);
+  /// Passes a checkpoint if enough work has been done since the last, counting this.
+  void spend(int64_t work);
   Pointer locate(const format::Address& address) const;
   /// The value of a size register that must not be negative.
   int64_t extent(uint32_t sizeRegister) const;
@@ -78,6 +80,7 @@ class Executor {
   std::vector<Pointer> bufferArguments_;
   std::vector<int64_t> sizeArguments_;
   size_t nextStep_ = 0;
+  int64_t workSinceCheckpoint_ = 0;
   /// The position of each call that is under way, and the registers that those calls saved.
   std::vector<size_t> calls_;
   std::vector<int64_t> savedSizes_;
