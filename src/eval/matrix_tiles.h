@@ -10,7 +10,7 @@ constexpr int64_t kTileColumns = 8;
 using TileSums = std::array<std::array<double, kTileColumns>, kTileRows>;
 
 /// `left` is [kTileRows, depth] and `right` is [depth, kTileColumns]. Each product is rounded, and each sum
-/// is formed in order, so every machine gives the same bits.
+/// is formed in order, so the width of the vectors changes no bit.
 TileSums multiplyTile(const double* left, const double* right, int64_t depth);
 
 }  // namespace kiln::eval
