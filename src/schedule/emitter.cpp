@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "schedule/anchor.h"
+#include "schedule/quick_rounding.h"
 #include "support/error.h"
 #include "sym/bounds.h"
 
@@ -280,7 +281,10 @@ Value Emitter::compute(const ir::Scalar& node) {
       return w.cast(DType::I64, emitIndex(index, indexType(index)));
     }
     case Kind::Load: return emitLoad(node);
-    case Kind::Cast: return w.cast(node.dtype(), emit(node->operands[0]));
+    case Kind::Cast:
+      if (const ir::Scalar quicker = w.machine().gpu ? ir::Scalar() : quickRounding(node))
+        return emit(quicker);
+      return w.cast(node.dtype(), emit(node->operands[0]));
     case Kind::Bitcast: return w.bitcast(node.dtype(), emit(node->operands[0]));
     case Kind::When: return emitWhen(node);
     case Kind::Bind:

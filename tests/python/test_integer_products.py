@@ -158,3 +158,18 @@ def test_instructions_and_size(target, instruction, tmp_path):
     assert f"\t{instruction}\t" in assembly
     assert "vpmaddubsw" not in assembly
     assert (tmp_path / "model.so").stat().st_size < 1.1 * b.nbytes
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_quantize_rounds_ties_to_even_and_saturates(dtype):
+    limits = np.iinfo(dtype)
+    halves = np.arange(-300, 300, 0.5, dtype=np.float32)
+    odd = np.float32([np.nan, np.inf, -np.inf, 1e30, -1e30, 2**23 + 1, -0.0])
+    x = np.concatenate([halves, np.nextafter(halves, 999), np.nextafter(halves, -999), odd])
+    zeros = [dtype(limits.min + above) for above in (0, 1, 128, 255)]
+    b = kiln.Builder()
+    data, given = b.input("x", "float32", x.shape), b.input("zero", dtype)
+    model = kiln.compile(b.finish([kiln.ops.quantize(data, 1, zero, dtype) for zero in (*zeros, given)]))
+    for actual, zero in zip(model(x, dtype(7)), (*zeros, 7), strict=True):
+        expected = np.nan_to_num(np.clip(np.rint(x) + zero, limits.min, limits.max))
+        np.testing.assert_array_equal(actual, expected.astype(dtype))

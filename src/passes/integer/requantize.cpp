@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include "ops/activation.h"
 #include "ops/concat.h"
 #include "ops/constants.h"
@@ -43,6 +46,37 @@ Value inSteps(Builder& builder, const Value& value, const Value& step, int steps
   return builder.add(*node->op, inputs, node->attributes);
 }
 
+bool isConstantWithin(const Value& value, double lowest, double highest) {
+  return value->constant && std::ranges::all_of(value->constant->toFloats(),
+                                                [&](double x) { return x >= lowest && x <= highest; });
+}
+
+/// The same for x / scale, where x may end in factors for its channels.
+Value inStepsOfScale(Builder& builder, const Value& x, const Value& scale) {
+  const Node* node = builder.producer(x);
+  if (node != nullptr && node->is(ops::kMul) && node->inputs[0]->type == x->type &&
+      !isIntegerSum(builder.producer(node->inputs[0])) && isConstantWithin(node->inputs[1], 1e-9, 1e9)) {
+    const Value step = folded(builder, ops::div(builder, scale, node->inputs[1]));
+    return step->constant ? inSteps(builder, node->inputs[0], step, kMaxSteps) : nullptr;
+  }
+  return ops::soleElement(scale) == 1.0 ? nullptr : inSteps(builder, x, scale, kMaxSteps);
+}
+
+/// Drops a last relu or clip that saturation does as well.
+Value withoutClips(const Builder& builder, Value steps, const Value& zero) {
+  if (!zero->constant) return steps;
+  const double lowest = (isSigned(zero->type.dtype) ? INT8_MIN : 0) - *ops::soleElement(zero);
+  for (const Node* node = builder.producer(steps); node != nullptr; node = builder.producer(steps)) {
+    const bool isNeedless =
+        (node->is(ops::kRelu) && lowest == 0) ||
+        (node->is(ops::kMax) && isConstantWithin(node->inputs[1], -HUGE_VAL, lowest + 0.25)) ||
+        (node->is(ops::kMin) && isConstantWithin(node->inputs[1], lowest + UINT8_MAX - 0.25, HUGE_VAL));
+    if (!isNeedless || node->inputs[0]->type != steps->type) break;
+    steps = node->inputs[0];
+  }
+  return steps;
+}
+
 /// Null if there is nothing better than a plain `quantize`.
 Value quantized(Builder& builder, const Value& x, const Value& scale, const Value& zero) {
   if (const auto source = asDequantized(builder, x)) {
@@ -51,9 +85,10 @@ Value quantized(Builder& builder, const Value& x, const Value& scale, const Valu
       return ops::shiftedTo(builder, source->data, zero->type.dtype);
     }
   }
-  if (x->constant || ops::soleElement(scale) == 1.0) return nullptr;
-  const Value steps = inSteps(builder, x, scale, kMaxSteps);
-  return steps ? builder.add(ops::kQuantize, {steps, ops::scalar(scale->type.dtype, 1), zero}) : nullptr;
+  const Value steps = x->constant ? nullptr : inStepsOfScale(builder, x, scale);
+  if (!steps) return nullptr;
+  return builder.add(ops::kQuantize,
+                     {withoutClips(builder, steps, zero), ops::scalar(scale->type.dtype, 1), zero});
 }
 
 /// Quantises each part, so that what is joined is bytes.

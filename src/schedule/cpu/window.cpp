@@ -52,7 +52,11 @@ class SlidingWindow {
       (moves ? runGuards_ : rowGuards_).push_back(guard);
     }
     const int64_t spare = writer.machine().vectorRegisters - unrolledCount_ - 2;
-    const int64_t longest = std::clamp<int64_t>(spare, 1, unrolledCount_ > 3 ? 14 : 8);
+    // Bytes must be widened, weights and inputs alike, and a longer run shares more of that work.
+    const bool widensBytes = byteSize(window_.data.load.dtype()) == 1 && reduction_.dtype() == DType::I32;
+    const bool isRoomy = writer.machine().vectorRegisters > 16;
+    const int64_t longest =
+        std::clamp<int64_t>(spare, 1, unrolledCount_ > 3 || (widensBytes && isRoomy) ? 14 : 8);
     const int64_t width = typical(sym::extentOf(along_));
     runLength_ = divideUp(width, divideUp(width, longest));
   }
