@@ -11,6 +11,8 @@
 #include "ops/movement.h"
 #include "ops/operands.h"
 #include "ops/pad.h"
+#include "ops/pool.h"
+#include "ops/reduce.h"
 
 // The sum of (a - p)(b - q) over n terms is that of ab, less p times that of b, less q times that of a - p.
 
@@ -76,6 +78,23 @@ void padWithZeroPoint(Builder& builder, Quantized& x, Window& window) {
   window.padsBefore = window.padsAfter = none;
 }
 
+/// The sum of the data in each window, for each group. Adding up the channels first leaves one for each tap.
+Value windowTotals(Builder& builder, const Value& data, Shape filter, const Window& window, int64_t groups) {
+  Integers taps;
+  for (const sym::Expr& size : std::span(filter).subspan(2)) {
+    if (const auto count = size.constant(); count > 0) taps.push_back(*count);
+  }
+  if (filter[1] == 1 || taps.empty() || taps.size() + 2 != filter.size()) {
+    filter[0] = groups;
+    return integerConv(builder, data, ones(builder, DType::I8, filter), window, groups);
+  }
+  Shape split = data->type.shape;
+  split[1] = filter[1];
+  split.insert(split.begin() + 1, groups);
+  const Value pixels = reduce(builder, kReduceSum, wide(builder, reshape(builder, data, split)), {2}, false);
+  return sumPool(builder, pixels, {taps, window});
+}
+
 }  // namespace
 
 Value shiftedTo(Builder& builder, const Value& bytes, DType dtype) {
@@ -95,7 +114,7 @@ Value centeredConv(Builder& builder, const Quantized& x, const Quantized& weight
   if (!isKnownZero(data.zero)) padWithZeroPoint(builder, data, moves);
   Value sums = integerConv(builder, data.data, filter.data, moves, groups);
 
-  Shape kernel = filter.data->type.shape;
+  const Shape& kernel = filter.data->type.shape;
   const sym::Expr outputs = kernel[0];
   const sym::Expr depth = sym::product(std::span(kernel).subspan(1));
   const auto alongChannels = [&](const Value& vector) {
@@ -109,8 +128,7 @@ Value centeredConv(Builder& builder, const Quantized& x, const Quantized& weight
     sums = lessMultiple(builder, sums, data.zero, alongChannels(totals));
   }
   if (isKnownZero(filter.zero)) return sums;
-  kernel[0] = groups;
-  Value totals = integerConv(builder, data.data, ones(builder, DType::I8, kernel), moves, groups);
+  Value totals = windowTotals(builder, data.data, kernel, moves, groups);
   totals = lessZeros(builder, totals, data.zero, depth);
   if (groups > 1 && outputs != groups) {
     const Value groupOf =

@@ -70,15 +70,28 @@ ir::Value dequantizePacked(Context& context) {
   return ops::cast(context.builder, y, context.dtype("output_dtype", DType::F32));
 }
 
+/// The least or the greatest element. It reads them where they lie, and a row at a time, which threads can
+/// share.
+ir::Value extremeOf(ir::Builder& builder, const ir::Op& reduction, ir::Value x) {
+  for (const ir::Node* view = builder.producer(x);
+       view != nullptr && (view->is(ops::kReshape) || view->is(ops::kTranspose));
+       view = builder.producer(x)) {
+    x = view->inputs[0];
+  }
+  if (const int64_t rank = x->type.rank(); rank > 1) {
+    ir::Integers inRow = ops::axisRange(1, rank);
+    std::erase(inRow, rank - 2);
+    x = ops::reduce(builder, reduction, x, inRow, false);
+  }
+  return ops::reduce(builder, reduction, x, ops::axisRange(0, x->type.rank()), false);
+}
+
 ir::Values dynamicQuantizeLinear(Context& context) {
   ir::Builder& builder = context.builder;
   const ir::Value& x = context[0];
   const auto number = [&](double value) { return ops::scalar(x->type.dtype, value); };
-  const ir::Integers axes = ops::axisRange(0, x->type.rank());
-  const ir::Value lowest =
-      ops::minimum(builder, ops::reduce(builder, ops::kReduceMin, x, axes, false), number(0));
-  const ir::Value highest =
-      ops::maximum(builder, ops::reduce(builder, ops::kReduceMax, x, axes, false), number(0));
+  const ir::Value lowest = ops::minimum(builder, extremeOf(builder, ops::kReduceMin, x), number(0));
+  const ir::Value highest = ops::maximum(builder, extremeOf(builder, ops::kReduceMax, x), number(0));
   const ir::Value step = ops::div(builder, ops::sub(builder, highest, lowest), number(UINT8_MAX));
   const ir::Value scale = ops::select(builder, ops::equal(builder, highest, lowest), number(1), step);
   const ir::Value zero =
