@@ -17,6 +17,8 @@ _BUILDERS: dict[str, Callable[[Variant], Network]] = {
     "resnet18": vision.pretrained_resnet18,
     "resnet_qdq": vision.resnet_to_quantise,
     "resnet50_qdq": lambda _: vision.classifier(Variant("resnet50")),
+    "mobilenet_v2_qdq": lambda _: vision.classifier(Variant("mobilenet_v2")),
+    "bert_base_dynamic": sequence.bert,
     "faster_rcnn": vision.faster_rcnn,
     "bert_base": sequence.bert,
     "vit_b_16": sequence.vit,
@@ -41,6 +43,8 @@ def make(variant: Variant, path: Path) -> None:
         export(network_of(variant), variant, path)
         if variant.name.endswith("_qdq"):
             _quantise(variant, path)
+        elif variant.name.endswith("_dynamic"):
+            _quantise_dynamically(path)
 
 
 def _download(repository: str, file: str, path: Path) -> None:
@@ -59,7 +63,7 @@ def _quantise(variant: Variant, path: Path) -> None:
             return next(samples, None)
 
     original = path.rename(path.with_name("float.onnx"))
-    # ResNet-50 is for timing, and on x86 ONNX Runtime is much faster with unsigned activations.
+    # All but one are for timing, and on x86 ONNX Runtime is much faster with unsigned activations.
     types = quantization.QuantType
     quantization.quantize_static(
         original,
@@ -67,5 +71,13 @@ def _quantise(variant: Variant, path: Path) -> None:
         Reader(),
         quant_format=quantization.QuantFormat.QDQ,
         per_channel=True,
-        activation_type=types.QUInt8 if variant.name == "resnet50_qdq" else types.QInt8,
+        activation_type=types.QInt8 if variant.name == "resnet_qdq" else types.QUInt8,
     )
+
+
+def _quantise_dynamically(path: Path) -> None:
+    """What ONNX Runtime recommends for transformers."""
+    from onnxruntime import quantization
+
+    original = path.rename(path.with_name("float.onnx"))
+    quantization.quantize_dynamic(original, path, per_channel=True)
