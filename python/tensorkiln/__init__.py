@@ -28,6 +28,7 @@ if _typing.TYPE_CHECKING:
     from ._graph.nodes import Block, Node
     from ._graph.types import FunctionType, Type
     from ._graph.value import Value
+    from ._quantize import quantize
 
 # Most of these need the compiler, which a process that only runs models never loads.
 _LOADED_ON_USE = {
@@ -42,6 +43,7 @@ _LOADED_ON_USE = {
     "compat": "compat",
     "ops": "ops",
     "patterns": "patterns",
+    "quantize": "_quantize",
 }
 
 __version__ = _runtime.version
@@ -81,6 +83,7 @@ __all__ = [
     "partition",
     "passes",
     "patterns",
+    "quantize",
     "register_backend",
     "register_torch_conversion",
     "synchronize",

@@ -40,7 +40,7 @@ endif()
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/kiln ${package}/kiln SYMBOLIC)
 kiln_extension(compiler kiln_cli_layer kiln_compiler kiln_runtime)
 target_sources(_compiler PRIVATE backends.cpp builder.cpp definitions.cpp functions.cpp inclusion.cpp inspection.cpp
-  operators.cpp passes.cpp text.cpp)
+  operators.cpp passes.cpp quantization.cpp text.cpp)
 # The headers of the layers that it calls. Linking the layers would copy their objects.
 foreach(layer eval frontend driver tune)
   target_include_directories(_compiler PRIVATE $<TARGET_PROPERTY:kiln_${layer}_layer,INTERFACE_INCLUDE_DIRECTORIES>)

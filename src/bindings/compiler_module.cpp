@@ -5,6 +5,7 @@
 #include "bindings/convert.h"
 #include "bindings/ir_casters.h"
 #include "bindings/passes.h"
+#include "bindings/quantization.h"
 #include "bindings/text.h"
 #include "cli/python_readers.h"
 #include "driver/compile.h"
@@ -167,6 +168,7 @@ NB_MODULE(_compiler, module) {
   kiln::cli::pythonReaders.keepUnknown = keeperFor;
   bindBuilder(module);
   bindPasses(module);
+  bindQuantization(module);
   bindText(module, graph);
   module.def("import_file", importFile, nb::arg(), nb::arg(), nb::arg().none());
   module.def("import_bytes", importBytes, nb::arg(), nb::arg(), nb::arg().none());

@@ -96,6 +96,26 @@ void addOpt(CLI::App& app) {
   command.add_flag("--list", arguments.list, "List the passes and their options");
 }
 
+void addQuantize(CLI::App& app) {
+  auto [command, arguments] = addCommand(app, "quantize", "Make an int8 model from a float one", quantize);
+  command.add_option("MODEL", arguments.model, "An ONNX or text file, or PyTorch's .pt2 or .pt")->required();
+  command
+      .add_option("SAMPLES,--samples", arguments.samples,
+                  "Typical inputs: .npy or .npz files, each with one sample or a stack of them")
+      ->type_name("FILE")
+      ->required();
+  command
+      .add_option("-o,--output", arguments.output,
+                  "A .onnx file, or else the text form (default: the model's name, with .int8.kiln)")
+      ->type_name("FILE");
+  command
+      .add_option("--tolerance", arguments.tolerance,
+                  "Keep layers in float until the error is at most this fraction of the largest value")
+      ->check(CLI::NonNegativeNumber.description(""));
+  addRepeatable(command, "--shape", "NAME=SIZES", arguments.shapes,
+                "An input's shape, as in input=batch,3,224,224");
+}
+
 void addTune(CLI::App& app) {
   auto [command, arguments] =
       addCommand(app, "tune", "Find a model's fastest kernels by timing them", tuneModel);
@@ -170,7 +190,8 @@ int parseAndExecute(int argc, char** argv) {
   CLI::App app("TensorKiln compiles neural networks into native libraries, and runs them.", "kiln");
   app.set_version_flag("--version", fmt::format("TensorKiln {}", kiln_version()));
   app.require_subcommand(0, 1);
-  for (const auto add : {addCompile, addOpt, addTune, addRun, addBench, addInspect, addVerify}) add(app);
+  for (const auto add : {addCompile, addOpt, addQuantize, addTune, addRun, addBench, addInspect, addVerify})
+    add(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {

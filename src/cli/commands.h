@@ -55,6 +55,15 @@ struct TuneArguments : BuildArguments {
   int threads = 0;
 };
 
+struct QuantizeArguments {
+  std::string model;
+  std::vector<std::string> samples;
+  std::string output;
+  std::vector<std::string> shapes;
+  std::optional<double> tolerance;
+  bool json = false;
+};
+
 /// What every command that runs an artifact takes.
 struct ExecutionArguments {
   std::string artifact;
@@ -92,6 +101,7 @@ struct InspectArguments {
 
 void compile(const CompileArguments& arguments);
 void opt(const OptArguments& arguments);
+void quantize(const QuantizeArguments& arguments);
 void tuneModel(const TuneArguments& arguments);
 void run(const RunArguments& arguments);
 void bench(const BenchArguments& arguments);

@@ -1,0 +1,77 @@
+"""What was quantised, what stayed in float, and the error."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal, NamedTuple
+
+from .layers import Layer
+from .plan import Plan
+from .search import Outcome
+
+_Precision = Literal["int8", "float"]
+
+
+class LayerReport(NamedTuple):
+    node: str
+    kind: str
+    precision: _Precision
+    # "calibrated" or "dynamic", for an int8 product.
+    activations: str | None = None
+    outliers_folded: bool = False
+    # Why it stayed in float.
+    reason: str | None = None
+
+
+class Report(NamedTuple):
+    error: float
+    tolerance: float | None
+    samples: int
+    layers: list[LayerReport]
+
+    def count(self, precision: _Precision) -> int:
+        return sum(layer.precision == precision for layer in self.layers)
+
+    def as_dictionary(self) -> dict[str, Any]:
+        """JSON has no infinity, so such an error is None."""
+        return {
+            **self._asdict(),
+            "error": self.error if math.isfinite(self.error) else None,
+            "kept": [layer.node for layer in self.layers if layer.precision == "float"],
+            "layers": [layer._asdict() for layer in self.layers],
+        }
+
+    def text(self) -> str:
+        if not self.layers:
+            return "nothing was quantised: no convolution, matrix product or large table has float weights"
+        counts = {
+            "calibrated": sum(layer.activations == "calibrated" for layer in self.layers),
+            "dynamic": sum(layer.activations == "dynamic" for layer in self.layers),
+            "with outliers folded": sum(layer.outliers_folded for layer in self.layers),
+        }
+        details = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+        limit = "" if self.tolerance is None else f", within the tolerance of {self.tolerance:g}"
+        return "\n".join(
+            [
+                f"quantised {self.count('int8')} of {len(self.layers)} layers{details and f' ({details})'}",
+                f"the error is {self.error:.3g} on {self.samples} sample{'s' * (self.samples != 1)}{limit}",
+                *(f'kept in float: "{each.node}", as {each.reason}' for each in self.layers if each.reason),
+            ]
+        )
+
+
+def describe(plan: Plan, outcome: Outcome, samples: int, tolerance: float | None) -> Report:
+    reasons = plan.obstacles | dict.fromkeys(outcome.kept, "the tolerance needs it")
+
+    def entry(layer: Layer) -> LayerReport:
+        name = "".join(letter if letter.isprintable() else "?" for letter in layer.name)
+        if layer in reasons:
+            return LayerReport(name, layer.kind, "float", reason=reasons[layer])
+        encoding = plan.recipes[layer].encoding
+        if encoding is None:
+            return LayerReport(name, layer.kind, "int8")
+        activations = "dynamic" if encoding.step is None else "calibrated"
+        is_folded = encoding.factors is not None or encoding.shift is not None
+        return LayerReport(name, layer.kind, "int8", activations, is_folded)
+
+    return Report(outcome.error, tolerance, samples, list(map(entry, plan.survey.layers)))

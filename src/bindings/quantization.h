@@ -1,0 +1,10 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace kiln::bindings {
+
+/// Adds what tensorkiln/_quantize needs, and lets the command call that package.
+void bindQuantization(nanobind::module_& module);
+
+}  // namespace kiln::bindings
