@@ -141,3 +141,19 @@ def test_a_resnet_is_a_quarter_of_its_float_size(tmp_path):
     kiln.compile(module).save(tmp_path / "model.so")
     float_bytes = 4 * sum(math.prod(tensor.dims) for tensor in onnx.load(path).graph.initializer)
     assert (tmp_path / "model.so").stat().st_size < 0.27 * float_bytes
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(
+    ("bounds", "largest_factor", "clips"),
+    [((0, 4), 1, 0), ((0, 1), 1, 2), ((0.25, 4), 1, 1), ((0, 2), 4, 2), ((0, 4), 4, 0)],
+)
+def test_channel_factors_fold_and_only_needless_clips_go(dtype, bounds, largest_factor, clips):
+    n = Network(dtype, (1, 8, 9, 9))
+    x = n.node("Conv", n.fake("x", above_lowest=0), n.weights(16, 8, 3, 3))
+    x = n.node("Clip", x, *map(np.float32, bounds))
+    if largest_factor > 1:
+        x = n.node("Mul", x, np.float32([1, largest_factor] * 8).reshape(16, 1, 1))
+    n.fake(x, 2**-6, above_lowest=0)
+    left = n.check()
+    assert (left.count("min") + left.count("max"), left.count("mul")) == (clips, 1)

@@ -16,6 +16,7 @@ import pytest
 
 import tensorkiln as kiln
 from commands import PYTHON_ENVIRONMENT, run_kiln
+from gpu_check import GPU
 from onnx_models import onnxruntime_session
 from tensorkiln import _compiler, ops
 
@@ -320,3 +321,34 @@ def test_the_command_shows_progress_and_stops(files):
     os.close(line)
     assert b"running in float" in shown
     assert sorted(os.listdir()) == ["model.onnx", "samples.npy", "slow.kiln"]
+
+
+def test_onnx_runtimes_dynamic_models_run_on_bytes(tmp_path):
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    def body(b, x):
+        x = ops.conv(x, weights(0, 16, 8, 3, 3), padding=1)
+        return ops.flatten(ops.transpose(x, [0, 2, 3, 1]), 2) @ weights(1, 96, 32)
+
+    kiln.to_onnx(build(["n", 8, 6, 6], body), tmp_path / "float.onnx")
+    quantize_dynamic(tmp_path / "float.onnx", tmp_path / "int8.onnx", weight_type=QuantType.QUInt8)
+    model, x = kiln.compile(tmp_path / "int8.onnx"), {"x": normal(2, 2, 8, 6, 6)}
+    (expected,) = onnxruntime_session(onnx.load(tmp_path / "int8.onnx")).run(None, x)
+    assert error_of(model.run(x)[0], expected) < 0.002
+    model.save(tmp_path / "model.so")
+    assert run_kiln("inspect", tmp_path / "model.so").stdout.count("of byte dots") == 2
+
+
+def test_changed_labels_are_an_infinite_error(quantize, caplog):
+    module, x = build([500, 32], lambda b, x: ops.arg_max(mlp(b, x))), normal(0, 500, 32)
+    assert quantize(module, x)[1]["error"] is None
+    assert "an output's integers or sizes differ" in caplog.text
+    result, _ = quantize(module, x, tolerance=0.5)
+    assert np.array_equal(kiln.compile(result)(x), kiln.compile(module)(x))
+
+
+@pytest.mark.gpu
+def test_the_result_runs_on_a_gpu():
+    x = normal(0, 2, 3, 12, 12)
+    result = kiln.quantize(build(x.shape, cnn), x)
+    assert error_of(kiln.compile(result, target=GPU)(x), kiln.compile(result)(x)) < 0.01

@@ -50,11 +50,13 @@ class Report(NamedTuple):
             "with outliers folded": sum(layer.outliers_folded for layer in self.layers),
         }
         details = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
-        limit = "" if self.tolerance is None else f", within the tolerance of {self.tolerance:g}"
+        remark = "" if self.tolerance is None else f", within the tolerance of {self.tolerance:g}"
+        if math.isinf(self.error):
+            remark = ": an output's integers or sizes differ, or it is no longer finite"
         return "\n".join(
             [
                 f"quantised {self.count('int8')} of {len(self.layers)} layers{details and f' ({details})'}",
-                f"the error is {self.error:.3g} on {self.samples} sample{'s' * (self.samples != 1)}{limit}",
+                f"the error is {self.error:.3g} on {self.samples} sample{'s' * (self.samples != 1)}{remark}",
                 *(f'kept in float: "{each.node}", as {each.reason}' for each in self.layers if each.reason),
             ]
         )
