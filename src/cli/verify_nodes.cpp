@@ -7,6 +7,7 @@
 
 #include "driver/parallel.h"
 #include "driver/pipeline.h"
+#include "eval/widening.h"
 #include "format/artifact.h"
 #include "passes/passes.h"
 
@@ -213,7 +214,8 @@ LaunchFindings verifyLaunches(const format::Artifact& artifact, runtime::Options
 
   // Passes move scales and split nodes, so a right value may exist only in the optimised graph.
   const bool forGpu = program.target->device != format::Device::Cpu;
-  const std::array forms{passes::expandComposites(module),
+  const ir::Module widened = forGpu ? eval::widenStatistics(module) : eval::widenIntermediates(module);
+  const std::array forms{passes::expandComposites(widened),
                          driver::optimise(module, program.opt_level, {}, forGpu)};
   Precision precision{tolerance, eval::narrowestFloat(forms[0])};
   if (!precision.narrowest) precision.narrowest = precision.assumed = recording.narrowestFloat();

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <climits>
 
+#include "eval/widening.h"
 #include "ir/verifier.h"
 #include "ops/opaque.h"
 #include "passes/arithmetic_passes.h"
@@ -25,12 +26,14 @@ constexpr int kAlways = -1;
 constexpr int kOnRequest = INT_MAX;
 constexpr std::string_view kFusion = "fuse_ops";
 
+enum class Devices : uint8_t { All, Cpus, Gpus };
+
 struct Stage {
   std::string_view name;
   int fromOptLevel;
   /// Without one, it is the pass of that name, with its defaults.
   ir::Module (*pass)(const ir::Module&) = nullptr;
-  bool onlyForGpus = false;
+  Devices devices = Devices::All;
 };
 
 /// A GPU has cores to spare at batch 1, and does better with one wide product than with three in turn.
@@ -39,16 +42,19 @@ ir::Module widenDenseLayers(const ir::Module& module) {
 }
 
 constexpr std::array kPipeline{
+    // Before calls are inlined, since the evaluator rounds what passes through them.
+    Stage{"widen_intermediates", kAlways, eval::widenIntermediates, Devices::Cpus},
+    Stage{"widen_statistics", kAlways, eval::widenStatistics, Devices::Gpus},
     Stage{"resolve_functions", kAlways, passes::resolveFunctions},
     Stage{"fake_quantization_to_integer", 3},
     Stage{"simplify_inference", 2},
-    Stage{"narrow_factors", 1, passes::narrowFactors, /*onlyForGpus=*/true},
+    Stage{"narrow_factors", 1, passes::narrowFactors, Devices::Gpus},
     Stage{"fold_constant", 1},
     Stage{"simplify_expr", 2},
     Stage{"eliminate_common_subexpr", 2},
     Stage{"fold_explicit_padding", 2},
     Stage{"fold_scale_axis", kOnRequest, passes::foldScaleAxis},
-    Stage{"combine_parallel_dense", 3, widenDenseLayers, /*onlyForGpus=*/true},
+    Stage{"combine_parallel_dense", 3, widenDenseLayers, Devices::Gpus},
     Stage{"combine_parallel_conv2d", 4},
     Stage{"combine_parallel_dense", 4},
     Stage{"combine_parallel_batch_matmul", 4},
@@ -117,7 +123,7 @@ std::vector<Step> chooseSteps(int optLevel, const PassPlan& plan, bool forGpu) {
     if (!isDisabled(plan, first.name)) steps.push_back(std::move(first));
   }
   for (const Stage& stage : kPipeline) {
-    if (stage.onlyForGpus && !forGpu) continue;
+    if (stage.devices == (forGpu ? Devices::Cpus : Devices::Gpus)) continue;
     if (isOn(plan, stage.name, optLevel >= stage.fromOptLevel)) steps.push_back(stepOf(stage));
   }
   return steps;

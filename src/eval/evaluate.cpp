@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "eval/interpreter.h"
+#include "eval/widening.h"
 #include "ir/functions.h"
 #include "ir/structure.h"
 #include "ops/opaque.h"
@@ -68,8 +69,9 @@ Environment bindInputs(const ir::Module& module, const std::map<std::string, Ten
 std::vector<Tensor> evaluate(const ir::Module& module, const std::map<std::string, Tensor>& inputs) {
   requireTensorPorts(module);
   Environment environment = bindInputs(module, inputs);
+  const ir::Module widened = widenIntermediates(module);
   std::vector<Tensor> outputs;
-  for (const Datum& result : runBlock(module.main, environment, module)) {
+  for (const Datum& result : runBlock(widened.main, environment, widened)) {
     Tensor& copy = outputs.emplace_back(Tensor::allocate(result.tensor.dtype(), result.tensor.shape()));
     result.tensor.copyTo(copy.mutableData());
   }

@@ -32,6 +32,12 @@ Compute conversion(Call& call) {
   return {axes, Convert(call.attributes.get<DType>("to"), operands[0])};
 }
 
+Compute defineCast(Call& call) {
+  const int64_t optional = call.attributes.get<int64_t>("optional", 0);
+  if (optional != 0 && optional != 1) throw ModelError("needs 0 or 1 as optional, not {}", optional);
+  return conversion<ir::cast>(call);
+}
+
 Scalar isNegative(const Scalar& x) { return ir::less(x, constant(x.dtype(), 0)); }
 
 Compute floorMod(Call& call) {
@@ -130,7 +136,7 @@ const Op kLess{"less", arithmetic<Arithmetic::Less>};
 const Op kLessEqual{"less_equal", arithmetic<Arithmetic::LessEqual>};
 const Op kSelect{"select", arithmetic<Arithmetic::Select>};
 
-const Op kCast{"cast", conversion<ir::cast>};
+const Op kCast{"cast", defineCast};
 const Op kBitcast{"bitcast", conversion<ir::bitcast>};
 const Op kFloorMod{"floor_mod", floorMod};
 const Op kIntegerPow{"integer_pow", integerPow};
@@ -158,6 +164,12 @@ Value select(Builder& builder, const Value& condition, const Value& then, const 
 
 Value cast(Builder& builder, const Value& x, DType dtype) {
   return x->type.dtype == dtype ? x : builder.add(kCast, {x}, {{"to", dtype}});
+}
+
+bool isOptionalRounding(const Node& node) {
+  if (!node.is(kCast) || node.attributes.get<int64_t>("optional", 0) == 0) return false;
+  const DType to = node.outputs[0]->type.dtype;
+  return node.inputs[0]->type.dtype == DType::F32 && to != DType::F32 && workingType(to) == DType::F32;
 }
 
 Value bitcast(Builder& builder, const Value& x, DType dtype) {

@@ -31,6 +31,10 @@ ir::Value select(ir::Builder& builder, const ir::Value& condition, const ir::Val
 extern const ir::Op kCast, kBitcast;
 ir::Value cast(ir::Builder& builder, const ir::Value& x, DType dtype);
 ir::Value bitcast(ir::Builder& builder, const ir::Value& x, DType dtype);
+/// Whether the node is a cast of float32 to 16 bits with the attribute "optional". Such a cast only gives a
+/// result its type, so its users may take the float32, as they do from any other operator. See
+/// eval/widening.h.
+bool isOptionalRounding(const ir::Node& node);
 
 /// The remainder that takes the divisor's sign, like Python's. For integers x % 0 is 0.
 extern const ir::Op kFloorMod;

@@ -43,6 +43,14 @@ Compute defineWideningMatMul(Call& call) {
   return multiply(call, workingType(call[0]->type.dtype));
 }
 
+Compute defineMixedMatMul(Call& call) {
+  for (const Value& factor : {call[0], call[1]}) {
+    if (workingType(factor->type.dtype) != DType::F32)
+      throw ModelError("needs floats of 16 or 32 bits, not {}", factor->type.toString());
+  }
+  return multiply(call, DType::F32);
+}
+
 Compute defineIntegerMatMul(Call& call) {
   checkBytes(call[0]);
   checkBytes(call[1]);
@@ -59,6 +67,7 @@ Compute defineMatMul(Call& call) {
 
 const Op kMatMul{"matmul", defineMatMul};
 const Op kWideningMatMul{"widening_matmul", defineWideningMatMul};
+const Op kMixedMatMul{"mixed_matmul", defineMixedMatMul};
 const Op kIntegerMatMul{"integer_matmul", defineIntegerMatMul};
 
 Value matmul(Builder& builder, const Value& a, const Value& b) { return builder.add(kMatMul, {a, b}); }

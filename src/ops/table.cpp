@@ -53,7 +53,7 @@ constexpr auto kOperators = std::to_array<const ir::Op*>({
     &kBitcast, &kFloorMod, &kIntegerPow, &kSign, &kIsNan, &kIsInf,
     &kFastExp, &kFastTanh, &kFastErf,
     &kGather, &kGatherElements, &kGatherNd,
-    &kMatMul, &kIntegerMatMul, &kWideningMatMul,
+    &kMatMul, &kIntegerMatMul, &kWideningMatMul, &kMixedMatMul,
     &kReshape, &kTranspose, &kSlice, &kBroadcastTo,
     &kFoldPatches, &kLocalResponseNorm, &kCountGrams,
     &kSoftmax, &kLogSoftmax, &kLayerNorm, &kRmsNorm, &kBatchNorm, &kGroupNorm,

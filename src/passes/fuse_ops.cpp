@@ -19,8 +19,9 @@ using namespace ir;
 /// From the easiest to fuse to the hardest.
 enum class Role : uint8_t { View, Elementwise, Reduction, Anchor, Unfused };
 
-constexpr std::array kAnchors{&ops::kMatMul,  &ops::kWideningMatMul, &ops::kConv,   &ops::kConvTranspose,
-                              &ops::kMaxPool, &ops::kSumPool,        &ops::kAvgPool};
+constexpr std::array kAnchors{&ops::kMatMul,  &ops::kWideningMatMul, &ops::kMixedMatMul,
+                              &ops::kConv,    &ops::kConvTranspose,  &ops::kMaxPool,
+                              &ops::kSumPool, &ops::kAvgPool};
 
 Role roleOf(const Node& node) {
   if (node.is(kRequire)) return Role::View;

@@ -40,10 +40,10 @@ REFUSED = {
 # Disputed cases in which ONNX Runtime's own rounding exceeds the tolerance, unless it works in float64.
 JUDGED_IN_FLOAT64 = ("test_dft_inverse", "test_dft_inverse_opset19")
 
-# Disputed cases that ONNX's reference evaluator judges: ONNX Runtime does not round between float16 nodes.
+# Disputed cases that ONNX's reference evaluator judges.
 JUDGED_BY_REFERENCE = tuple(
     f"test_logsoftmax_small_log_probability_{dtype}_axis_{axis}_expanded{version}"
-    for dtype in ("float16", "float32", "float64")
+    for dtype in ("float32", "float64")
     for axis in (0, 1, -1)
     for version in ("", "_ver18")
 )

@@ -271,7 +271,7 @@ def test_every_operator_of_the_graph_has_a_function():
     used = {node.operator for name in CASES for node in built(name, symbolic=True)[0].walk()}
     # Pieces of ONNX's text, audio, Unique and GGUF operators, which Builder.apply reaches.
     pieces = {"count_grams", "cosine_window", "mel_filters", "sort_rows", "starts_run", "decode_blocks"}
-    assert set(_compiler.operator_names()) - used == pieces | {"opaque", "widening_matmul"}
+    assert set(_compiler.operator_names()) - used == pieces | {"opaque", "widening_matmul", "mixed_matmul"}
 
 
 def test_floor_div_of_floats_is_pythons():

@@ -24,10 +24,16 @@ bool hasAtMost(const ir::Value& value, int64_t limit) {
   return value->type.staticShape() && value->type.elementCount().offset() <= limit;
 }
 
+/// A product or a power of 16-bit floats can leave their range, so it waits until its users take float32.
+bool mustStayWide(const ir::Node& node) {
+  const DType dtype = node.outputs[0]->type.dtype;
+  return ops::workingType(dtype) != dtype && (node.is(ops::kMul) || node.is(ops::kPow) || node.is(ops::kExp));
+}
+
 std::optional<ir::Values> foldConstants(const ir::Node& node) {
   const auto isSmall = [](const ir::Value& value) { return hasAtMost(value, kMaxFoldedElements); };
   if (!std::ranges::all_of(node.inputs, isSmall) || !std::ranges::all_of(node.outputs, isSmall) ||
-      !eval::isConstant(node) || ops::dequantizesWeights(node)) {
+      !eval::isConstant(node) || ops::dequantizesWeights(node) || mustStayWide(node)) {
     return std::nullopt;
   }
   try {

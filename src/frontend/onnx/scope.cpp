@@ -5,6 +5,7 @@
 #include "frontend/onnx/model_reader.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/product_inputs.h"
+#include "ops/elementwise.h"
 #include "support/progress.h"
 
 namespace kiln::frontend::onnx {
@@ -14,6 +15,22 @@ void checkRank(const Datum& datum) {
   const auto* tensor = std::get_if<ir::Value>(&datum);
   if (tensor != nullptr && (*tensor)->type.shape.size() > kMaxRank) {
     throw ModelError("gives {} axes, and the limit is {}", (*tensor)->type.rank(), kMaxRank);
+  }
+}
+
+/// Converters work in float32 and cast back, but only the model's own casts must round to 16 bits.
+void markRounding(ir::Builder& builder, const Node& node, const Data& inputs, Datum& output) {
+  auto* result = std::get_if<ir::Value>(&output);
+  const DType dtype = result != nullptr ? (*result)->type.dtype : DType::F32;
+  if (ops::workingType(dtype) == dtype || node.type == "CastLike") return;
+  const bool isHandedOn = std::ranges::any_of(inputs, [&](const Datum& input) {
+    return std::holds_alternative<ir::Value>(input) && std::get<ir::Value>(input) == *result;
+  });
+  const ir::Node* last = builder.producer(*result);
+  if (node.type == "Cast") {
+    if (isHandedOn) *result = builder.add(ops::kCast, {*result}, {{"to", dtype}});
+  } else if (!isHandedOn && last != nullptr && last->is(ops::kCast) && last->origin == builder.origin()) {
+    *result = builder.add(ops::kCast, last->inputs, {{"to", dtype}, {"optional", int64_t{1}}});
   }
 }
 
@@ -83,8 +100,9 @@ void Scope::convertNode(const Node& node) {
   } else if (findConverter(node) == nullptr) {
     outputs = convertUnknown(node, inputs);
   } else {
-    Context context(*this, builder_, node, std::move(inputs), attributesOf(node));
+    Context context(*this, builder_, node, inputs, attributesOf(node));
     outputs = (*findConverter(node))(context).data;
+    for (Datum& output : outputs) markRounding(builder_, node, inputs, output);
   }
 
   for (size_t i = 0; i < node.outputs.size(); ++i) {

@@ -203,6 +203,7 @@ Rules productRules() {
   return {
       {&kMatMul, ofMatMul},
       {&kWideningMatMul, ofMatMul},
+      {&kMixedMatMul, ofMatMul},
       {&kConv, ofConv},
       {&kConvTranspose, ofConvTranspose},
       {&kSumPool, ofSumPool},

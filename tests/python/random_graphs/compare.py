@@ -98,7 +98,8 @@ class _Comparison:
             runs = range(self.recipe.runs)
             self.references = [Reference(self.recipe.exposed(run), self.recipe.feed(run)) for run in runs]
         if subject == ONNX:
-            return self.against_onnx_runtime(self.references[0])
+            first = self.references[0]
+            return self.against_onnx_runtime(Reference(first.module, first.feed, stepwise=True))
         if subject == EVALUATOR:
             return self.outputs_of(lambda feed: kiln.interpret(self.module, feed), ORDINARY)
         model = self.levels.compile_if_new(subject)

@@ -140,13 +140,27 @@ def working(dtype):
     return np.dtype(np.float64 if dtype == np.float64 else np.float32)
 
 
-class Reference:
-    """The evaluator's results for a module, and the judge of other results."""
+def rounded(builder, match):
+    x = match.value
+    is_narrow = isinstance(x.type, kiln.Type) and is_float(x.dtype) and x.dtype != working(x.dtype)
+    return builder.apply("cast", x, to=x.dtype) if is_narrow else x
 
-    def __init__(self, module, feed):
-        self.module, self.feed = module, feed
-        self.results = kiln.interpret(module, feed)
+
+class Reference:
+    """The evaluator's results for a module, and the judge of other results.
+
+    With `stepwise`, 16-bit results are rounded, so that each follows from its operands as they are shown.
+    """
+
+    def __init__(self, module, feed, stepwise=False):
+        self.module, self.feed, self.stepwise = module, feed, stepwise
+        self.results = self._evaluate(module)
         self._draws = {}
+
+    def _evaluate(self, module):
+        if self.stepwise:
+            module = patterns.rewrite(module, patterns.wildcard(), rounded)
+        return kiln.interpret(module, self.feed)
 
     def objection(self, place, actual, accuracy=ORDINARY, is_exact=False):
         """What is wrong with `actual` as the result at that place, or None."""
@@ -173,7 +187,7 @@ class Reference:
         for seed in range(MOST_DRAWS):
             if (accuracy, seed) not in self._draws:
                 module = patterns.rewrite(self.module, patterns.wildcard(), Disturbance(accuracy, seed))
-                self._draws[accuracy, seed] = kiln.interpret(module, self.feed)
+                self._draws[accuracy, seed] = self._evaluate(module)
             yield self._draws[accuracy, seed]
 
 
