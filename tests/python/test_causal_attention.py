@@ -1,5 +1,7 @@
 """Skipping the keys that a mask hides changes no result."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -55,3 +57,15 @@ def test_keys_are_skipped_only_where_that_is_proven(case, tmp_path):
     model, does_skip = compiled(net, tmp_path)
     np.testing.assert_allclose(model(*operands()), net(*operands()), atol=1e-5)
     assert does_skip == skips
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, LOWEST, -1e30])
+def test_what_outweighs_the_mask_is_not_skipped(hidden, tmp_path):
+    net = Attention(hidden)
+    model, skips = compiled(net, tmp_path)
+    assert skips
+    for operand, value in itertools.product(range(3), [np.nan, np.inf, -np.inf, 1e32]):
+        for position in 0, 100, KEYS - 1:
+            inputs = operands()
+            inputs[operand][0, 1, position, 3] = value
+            np.testing.assert_allclose(model(*inputs), net(*inputs), rtol=1e-4, atol=1e-5)

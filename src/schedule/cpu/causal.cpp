@@ -7,6 +7,7 @@
 #include "schedule/cpu/cut.h"
 #include "schedule/cpu/schedules.h"
 #include "schedule/cpu/softmax.h"
+#include "schedule/emitter.h"
 #include "support/element.h"
 
 namespace kiln::schedule::cpu {
@@ -111,6 +112,20 @@ std::optional<sym::Range> leadsOf(const Scalar& body, const sym::Expr& query, co
   return leads;
 }
 
+/// Whether the squares of all that a factor reads, from `firstKey` on, add up to at most half of kMostEnergy.
+loop::Value isModerate(KernelWriter& w, const Group& group, const Scalar& factor, const sym::Expr& key,
+                       const sym::Expr& firstKey) {
+  const sym::Expr later = sym::index("key", sym::extentOf(key) - firstKey);
+  const Scalar element = substitute(factor, {{key, firstKey + later}});
+  sym::Exprs axes = soleReduction(group.body)->indices;
+  axes.insert(axes.end(), group.axes.begin(), group.axes.end());
+  axes.push_back(later);
+  const std::set<sym::Expr> used = freeSymbols(element);
+  std::erase_if(axes, [&](const sym::Expr& axis) { return !used.contains(axis); });
+  const Scalar energy = reduce(Arithmetic::Add, axes, element * element);
+  return Emitter(w).emit(ir::less(energy, ir::constant(energy.dtype(), kMostEnergy / 2)));
+}
+
 }  // namespace
 
 std::optional<CausalAttention> matchCausalAttention(const Chain& chain, const Machine& machine) {
@@ -141,7 +156,29 @@ std::optional<CausalAttention> matchCausalAttention(const Chain& chain, const Ma
   if (!linesUp || keys < kMinKeys || !scores.cut.band) return std::nullopt;
   const auto leads = leadsOf(scores.group.body, *scores.cut.band, scored);
   if (!leads || 2 * leads->highest > keys) return std::nullopt;
-  return CausalAttention{first, attention.keyAxes, leads->highest};
+  return CausalAttention{first, attention.keyAxes, leads->highest, -leads->lowest};
+}
+
+sym::Expr countKeysToRead(KernelWriter& writer, const CausalAttention& causal, std::span<const Group> slices,
+                          const sym::Expr& start, const sym::Expr& rows) {
+  KernelWriter& w = writer;
+  const sym::Expr& all = sym::extentOf(causal.keyAxes[0]);
+  const sym::Expr seen = w.let("seen", sym::min(all, start + rows + causal.lead), all + 1);
+  // Each query's last visible key is checked too, since its score is what the hidden ones must fall short of.
+  const sym::Expr first = w.let("first", sym::min(all, sym::max(start - causal.lag, 0)), all + 1);
+  const Group& scores = slices[causal.scores];
+  const Group& mixed = slices[causal.scores + 2];
+  const auto factorOf = [](const Group& group, size_t side) {
+    return soleReduction(group.body)->operands[0]->operands[side];
+  };
+  const loop::Value count = w.variable(w.index(all));
+  w.branch(w.allNonNegative({all - seen - 1}), [&] {
+    loop::Value maySkip = isModerate(w, mixed, factorOf(mixed, 1), causal.keyAxes[2], seen);
+    for (const size_t side : {0, 1})
+      maySkip = w.both(maySkip, isModerate(w, scores, factorOf(scores, side), causal.keyAxes[0], first));
+    w.write(count, w.select(maySkip, w.index(seen), w.index(all)));
+  });
+  return w.let("keys", w.read(count), all + 1);
 }
 
 }  // namespace kiln::schedule::cpu

@@ -12,8 +12,16 @@ struct CausalAttention {
   /// The axis over the keys in each of the three.
   std::array<sym::Expr, 3> keyAxes;
   int64_t lead = 0;
+  /// No query's last visible key comes before q - `lag`.
+  int64_t lag = 0;
 };
 
 std::optional<CausalAttention> matchCausalAttention(const Chain& chain, const Machine& machine);
+
+/// How many keys the band of `rows` queries from `start` must read. That is all of them if one that it is
+/// denied could still reach it: through a NaN, an infinite value, or a score that outweighs the mask.
+/// `slices` are the chain's stages for that band, and those before the scores must have been written.
+sym::Expr countKeysToRead(KernelWriter& writer, const CausalAttention& causal, std::span<const Group> slices,
+                          const sym::Expr& start, const sym::Expr& rows);
 
 }  // namespace kiln::schedule::cpu

@@ -49,12 +49,12 @@ class ChainWriter {
     for (size_t i = 0; i < bands_.size(); ++i)
       slices.push_back(slice(i, i == 0 ? nullptr : slices.back().result));
     const auto causal = matchCausalAttention(chain_, w_.machine());
-    if (causal) skipHiddenKeys(*causal, slices);
 
     std::string description = causal ? "causal chain" : "chain";
     std::vector<std::string> origins;
     sym::Expr flops;
     for (size_t i = 0; i < slices.size(); ++i) {
+      if (causal && i == causal->scores) skipHiddenKeys(*causal, slices);
       const Group& whole = chain_.stages[i].group;
       description += (i == 0 ? ": " : "; ") + writeGroup(w_, slices[i]);
       origins.insert(origins.end(), whole.origins.begin(), whole.origins.end());
@@ -157,8 +157,7 @@ class ChainWriter {
 
   void skipHiddenKeys(const CausalAttention& causal, std::vector<Group>& slices) {
     const Band& queries = bands_.back();
-    const sym::Expr& all = sym::extentOf(causal.keyAxes[0]);
-    const sym::Expr seen = w_.let("keys", sym::min(all, queries.start + queries.rows + causal.lead), all + 1);
+    const sym::Expr seen = countKeysToRead(w_, causal, slices, queries.start, queries.rows);
     for (size_t i = 0; i < causal.keyAxes.size(); ++i) {
       replaceAxis(slices[causal.scores + i], causal.keyAxes[i], sym::index("key", seen));
     }
