@@ -116,6 +116,11 @@ def test_a_long_sum_does_not_drift(shape, axes, symbolic, target):
     np.testing.assert_allclose(kiln.compile(module, target=target)(x), np.float32(0.1), rtol=2e-6)
 
 
+def test_a_long_product_keeps_its_terms():
+    x, ones = np.full((2, 500_000), 0.1, np.float32), np.ones((500_000, 16), np.float32)
+    np.testing.assert_allclose(kiln.compile(build(lambda _, x, y: x @ y, x, ones))(x, ones), 5e4, rtol=1e-4)
+
+
 @on_each_device
 def test_a_long_sum_keeps_infinities(target):
     x = np.ones((5, 30_000), np.float32)

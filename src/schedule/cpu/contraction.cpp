@@ -201,9 +201,9 @@ class TiledContraction {
     const Value partial =
         w_.offset(partial_, inPieces ? (place.start - tiling_.firstRow(block_)) * shape.width() : 0);
     Tile tile(w_, dtype_, shape);
-    if (inPieces) w_.branch(w_.allNonNegative({piece_ - 1}), [&] { tile.load(partial); });
-
     accumulate(tile, place, shape, weights);
+    // Each piece starts from zero, so that its terms are not rounded against the total of a long depth.
+    if (inPieces) w_.branch(w_.allNonNegative({piece_ - 1}), [&] { tile.add(partial); });
 
     const Value isLast = w_.allNonNegative({piece_ + 1 - depth_.pieces()});
     if (columns_.isConstant() && !place.overhangs && isCheap(group_.body, reduction_) && storesVectors()) {

@@ -108,9 +108,9 @@ void Tile::accumulate(std::span<const Value> rows, const sym::Expr& stride, Valu
 
 Value Tile::sum(int64_t row, int64_t vector) { return w_.read(sums_[row * shape_.vectors + vector]); }
 
-void Tile::load(Value pointer) {
+void Tile::add(Value pointer) {
   for (int64_t i = 0; i < std::ssize(sums_); ++i)
-    w_.write(sums_[i], w_.load(pointer, i * shape_.lanes, shape_.lanes));
+    w_.write(sums_[i], w_.add(w_.read(sums_[i]), w_.load(pointer, i * shape_.lanes, shape_.lanes)));
 }
 
 void Tile::store(Value pointer) {

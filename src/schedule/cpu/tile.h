@@ -51,7 +51,7 @@ class Tile {
 
   loop::Value sum(int64_t row, int64_t vector);
   /// From and to row-major memory as wide as the tile.
-  void load(loop::Value pointer);
+  void add(loop::Value pointer);
   void store(loop::Value pointer);
 
  private:
