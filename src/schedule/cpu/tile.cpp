@@ -20,6 +20,8 @@ constexpr int64_t kSumsToFillPipeline = 8;
 /// The inner loop is unrolled until it has this many multiply-adds, or entirely if it is this short.
 constexpr int64_t kMultiplyAddsPerTrip = 40;
 constexpr int64_t kShortLoop = 7;
+/// In a longer trip LLVM moves loads so far ahead that sums are spilled.
+constexpr int64_t kMostMultiplyAddsPerTrip = 100;
 
 /// Cycles for one step of a tile: the busiest of the multiply-add units, the load ports and the path from
 /// the level 2 cache, and a little for each load so that squarer tiles win ties.
@@ -41,7 +43,7 @@ double panelCycles(const Machine& machine, int64_t rows, int64_t height, int64_t
 
 int64_t unrolling(const sym::Expr& steps, int64_t sums) {
   const int64_t count = steps.constant().value_or(1);
-  if (count <= kShortLoop) return std::max<int64_t>(count, 1);
+  if (count <= kShortLoop && count * sums <= kMostMultiplyAddsPerTrip) return std::max<int64_t>(count, 1);
   int64_t factor = std::min<int64_t>(divideUp(kMultiplyAddsPerTrip, sums), 4);
   while (count % factor != 0) --factor;
   return factor;
