@@ -28,5 +28,11 @@ def thread_count(threads: object) -> int:
     return 0 if threads is None else integer(threads, "threads", 1, _MAX_THREADS)
 
 
+def precision_name(precision: object) -> str:
+    if not isinstance(precision, str):
+        raise InputError(f'precision must be "highest", "high" or "medium", not {precision!r}')
+    return precision
+
+
 def device_number(device: object) -> int:
     return integer(device, "device", 0, 2**31 - 1)

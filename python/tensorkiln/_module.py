@@ -11,7 +11,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Protocol
 
 from . import _nvrtc, _pytorch, _runtime
-from ._arguments import Path, device_number, encode_path, integer
+from ._arguments import Path, device_number, encode_path, integer, precision_name
 from ._arrays import Array, convert_inputs, convert_outputs
 from ._errors import InputError, ModelError
 from ._model import Model
@@ -190,6 +190,7 @@ def compile(
     target: str = "cpu",
     device: int = 0,
     opt_level: int = 3,
+    precision: str = "highest",
     shapes: Shapes | None = None,
     records: Path | None = None,
     passes: Iterable[str | Callable[[Module], Module]] = (),
@@ -201,6 +202,7 @@ def compile(
     `target` is "cpu" for this machine, or "cpu:x86-64-v3", "cpu:aarch64" or "cpu:<LLVM CPU name>"; "cuda"
     for this machine's GPU, or one such as "cuda:sm_90"; or "opencl". `device` chooses among the GPUs.
     `opt_level` runs from 0, which keeps the graph as imported, to 4. `records` is a file from `tune`.
+    With `precision` "high" or "medium", products need only be as accurate as TensorFloat-32 or bfloat16.
 
     `passes` switches passes on: a name runs at its usual place if it has one, and other names and functions
     run first. `disabled_passes` switches them off. `instrument` is called after each with a `PassReport`.
@@ -211,7 +213,7 @@ def compile(
     plan = make_plan(passes, disabled_passes, instrument)
     module = as_module(model, shapes)
     records_path = None if records is None else encode_path(records)
-    artifact = module._graph.compile(target, level, plan, records_path, warn)
+    artifact = module._graph.compile(target, level, precision_name(precision), plan, records_path, warn)
     used = NO_SOURCES if records_path is None else Sources([(records_path, "records")])
     return Model(artifact, 0, number, module._sources | used)
 

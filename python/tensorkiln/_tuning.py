@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import NamedTuple
 
-from ._arguments import Path, encode_path, integer, thread_count
+from ._arguments import Path, encode_path, integer, precision_name, thread_count
 from ._arrays import convert_inputs
 from ._errors import InputError
 from ._module import Module, Shapes, Source, as_module, check_target, warn
@@ -31,6 +31,7 @@ def tune(
     threads: int | None = None,
     target: str = "cpu",
     opt_level: int = 3,
+    precision: str = "highest",
     shapes: Shapes | None = None,
 ) -> TuningSummary:
     """Looks for faster kernels for up to `budget` seconds, and saves them for `compile(records=)`.
@@ -45,4 +46,5 @@ def tune(
     graph = as_module(model, shapes)._graph
     arrays = None if inputs is None else convert_inputs(inputs, graph.input_dtypes())
     path, count = encode_path(records), thread_count(threads)
-    return TuningSummary(*graph.tune(check_target(target), level, path, seconds, count, arrays, warn))
+    options = check_target(target), level, precision_name(precision)
+    return TuningSummary(*graph.tune(*options, path, seconds, count, arrays, warn))

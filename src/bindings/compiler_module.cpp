@@ -116,10 +116,12 @@ tune::Notify notifierFor(nb::handle function) {
   };
 }
 
-nb::tuple tuneModule(const ir::Module& module, nb::handle target, int optLevel, const nb::bytes& records,
-                     double budget, int threads, nb::handle arrays, nb::handle warn) {
+nb::tuple tuneModule(const ir::Module& module, nb::handle target, int optLevel, nb::handle precision,
+                     const nb::bytes& records, double budget, int threads, nb::handle arrays,
+                     nb::handle warn) {
   tune::Options options{.target = textFromPython(target),
                         .optLevel = optLevel,
+                        .precision = precisionNamed(textFromPython(precision)),
                         .threads = threads,
                         .budgetSeconds = budget,
                         .recordsPath = {records.c_str(), records.size()},
@@ -137,11 +139,12 @@ nb::tuple tuneModule(const ir::Module& module, nb::handle target, int optLevel, 
   return nb::make_tuple(summary.tried, summary.untried, summary.decisions, summary.changed, summary.speedUp);
 }
 
-format::Artifact compile(const ir::Module& module, nb::handle target, int optLevel, nb::handle plan,
-                         nb::handle records, nb::handle warn) {
+format::Artifact compile(const ir::Module& module, nb::handle target, int optLevel, nb::handle precision,
+                         nb::handle plan, nb::handle records, nb::handle warn) {
   driver::Options options;
   options.target = textFromPython(target);
   options.optLevel = optLevel;
+  options.precision = precisionNamed(textFromPython(precision));
   options.passes = planFromPython(plan);
   std::optional<ProgressDisplay> progress;
   if (!options.passes.instrument) progress.emplace();
@@ -161,9 +164,9 @@ NB_MODULE(_compiler, module) {
   nb::class_<kiln::ir::Module> graph(module, "Module");
   graph.def("input_dtypes", inputDtypes)
       .def("evaluate", evaluate)
-      .def("compile", compile, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
-      .def("tune", tuneModule, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-           nb::arg());
+      .def("compile", compile, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
+      .def("tune", tuneModule, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none(), nb::arg());
   bindBackends(module);
   kiln::cli::pythonReaders.keepUnknown = keeperFor;
   bindBuilder(module);

@@ -50,6 +50,11 @@ void addBuildOptions(CLI::App& command, BuildArguments& arguments) {
   command.add_option("--opt-level", arguments.optLevel, "0 keeps the graph as imported")
       ->check(CLI::Range(0, 4))
       ->capture_default_str();
+  command
+      .add_option("--precision", arguments.precision,
+                  "The accuracy of products: as float32, TF32 or bfloat16")
+      ->check(CLI::IsMember({"highest", "high", "medium"}))
+      ->capture_default_str();
 }
 
 void addPassOptions(CLI::App& command, PassArguments& arguments, const std::string& help) {

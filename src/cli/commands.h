@@ -24,6 +24,7 @@ struct BuildArguments {
   std::vector<std::string> shapes;
   std::vector<std::string> offloads;
   int optLevel = 3;
+  std::string precision = "highest";
   bool json = false;
 };
 

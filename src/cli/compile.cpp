@@ -56,6 +56,7 @@ void compile(const CompileArguments& arguments) {
   driver::Options options;
   options.target = arguments.target;
   options.optLevel = arguments.optLevel;
+  options.precision = precisionNamed(arguments.precision);
   options.dumpDirectory = arguments.dumpDirectory;
   options.outputPath = outputPathFor(arguments);
   Json passes = Json::array();

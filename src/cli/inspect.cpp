@@ -10,6 +10,7 @@
 #include "format/artifact.h"
 #include "runtime/signature.h"
 #include "support/atomic_file.h"
+#include "support/precision.h"
 #include "support/protected_files.h"
 #include "support/tensor.h"
 
@@ -98,6 +99,7 @@ Json describe(const format::Artifact& artifact) {
   Json report{{"format_version", artifact.trailer().version},
               {"compiler_version", program.compiler_version},
               {"opt_level", program.opt_level},
+              {"precision", nameOf(Precision{program.precision})},
               {"target",
                {{"name", target.name},
                 {"architecture", target.architecture},
@@ -132,6 +134,7 @@ void printSummary(const format::Artifact& artifact) {
   for (const Port& port : signature.inputs) addRow("input", port.name + ": " + port.typeString());
   for (const Port& port : signature.outputs) addRow("output", port.name + ": " + port.typeString());
   addRow("target", describeTarget(program));
+  addRow("precision", std::string(nameOf(Precision{program.precision})));
   if (!isForGpu(program)) addRow("features", fmt::format("{}", fmt::join(target.features, " ")));
   addRow("compiler", fmt::format("TensorKiln {}, format version {}", program.compiler_version,
                                  artifact.trailer().version));

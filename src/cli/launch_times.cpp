@@ -17,14 +17,18 @@ double rate(int64_t count, double microseconds) {
   return microseconds > 0 ? static_cast<double>(count) / microseconds / 1000 : 0;
 }
 
+double computeSeconds(const Roofline& roofline, const runtime::LaunchRecord& record) {
+  return roofline.computeSeconds(record.flops) / record.unitRate;
+}
+
 /// The least time in which the machine could do a launch's work, as a fraction of the time that it took.
 double fractionOf(const Roofline& roofline, const runtime::LaunchRecord& record, double microseconds) {
-  const double least = std::max(roofline.computeSeconds(record.flops), roofline.memorySeconds(record.bytes));
+  const double least = std::max(computeSeconds(roofline, record), roofline.memorySeconds(record.bytes));
   return microseconds > 0 ? 1e6 * least / microseconds : 0;
 }
 
 const char* boundOf(const Roofline& roofline, const runtime::LaunchRecord& record) {
-  return roofline.computeSeconds(record.flops) > roofline.memorySeconds(record.bytes) ? "compute" : "memory";
+  return computeSeconds(roofline, record) > roofline.memorySeconds(record.bytes) ? "compute" : "memory";
 }
 
 std::string abbreviate(std::span<const std::string> nodes) {
@@ -39,6 +43,7 @@ Json describe(const runtime::LaunchRecord& record, double microseconds) {
           {"tasks", record.tasks},
           {"flops", record.flops},
           {"bytes", record.bytes},
+          {"unit_rate", record.unitRate},
           {"time_us", microseconds},
           {"gflops_per_s", rate(record.flops, microseconds)},
           {"gb_per_s", rate(record.bytes, microseconds)}};
@@ -80,12 +85,15 @@ Json LaunchTimes::toJson(const Roofline& roofline) const {
 
 void LaunchTimes::print(const Roofline& roofline) const {
   double totalTime = 0;
+  double plainFlops = 0;
   runtime::LaunchRecord total;
   for (const auto& [position, launch] : launches_) {
     totalTime += quantile(launch.microseconds, 0.5);
     total.flops += launch.record.flops;
     total.bytes += launch.record.bytes;
+    plainFlops += static_cast<double>(launch.record.flops) / launch.record.unitRate;
   }
+  if (plainFlops > 0) total.unitRate = static_cast<double>(total.flops) / plainFlops;
   std::vector<std::vector<std::string>> rows{{"time us", "share", "GFLOP/s", "GB/s", "roofline", "bound",
                                               "tasks", "kernel", "description", "nodes"}};
   const auto addRow = [&](const runtime::LaunchRecord& record, double time, const std::string& tasks,
@@ -105,9 +113,9 @@ void LaunchTimes::print(const Roofline& roofline) const {
   addRow(total, totalTime, "", "total");
   printTable(">>>>><><<<", rows);
   if (!roofline.isKnown()) return;
-  fmt::print("roofline {:.1f} GFLOP/s, {:.1f} GB/s; {} and data in cache can exceed 100%\n",
+  fmt::print("roofline {:.1f} GFLOP/s in float32, {:.1f} GB/s; {} and data in cache can exceed 100%\n",
              roofline.flops / 1e9, roofline.bytes / 1e9,
-             roofline.measured ? "Winograd kernels, 8-bit products" : "tensor cores");
+             roofline.measured ? "Winograd kernels" : "tensor cores");
 }
 
 void writeTrace(const std::string& path, const runtime::Profile& run) {

@@ -41,6 +41,7 @@ void tuneModel(const TuneArguments& arguments) {
   tune::Options options;
   options.target = arguments.target;
   options.optLevel = arguments.optLevel;
+  options.precision = precisionNamed(arguments.precision);
   options.threads = arguments.threads;
   options.budgetSeconds = parseSeconds(arguments.budget);
   options.recordsPath = arguments.output;

@@ -56,8 +56,10 @@ Findings compareWithModel(const format::Artifact& artifact, const VerifyArgument
   }
   std::vector<Comparison> comparisons;
   for (size_t i = 0; i < actual.size(); ++i) {
-    comparisons.push_back(
-        {eval::compare(actual[i], expected[i], arguments.tolerance), model.signature().outputs[i].name});
+    comparisons.push_back({eval::compare(actual[i], expected[i],
+                                         arguments.tolerance.value_or(eval::toleranceAt(
+                                             Precision{artifact.program().precision}, actual[i].dtype()))),
+                           model.signature().outputs[i].name});
   }
   if (std::ranges::all_of(comparisons, &Comparison::matches) || regions.firstDifferent() != nullptr)
     return {comparisons};

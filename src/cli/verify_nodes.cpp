@@ -84,11 +84,11 @@ class Recording {
   int64_t bytes_ = 0;
 };
 
-struct Precision {
+struct Rounding {
   std::optional<double> tolerance;
   /// Among the model's floats and the artifact's.
   std::optional<DType> narrowest;
-  /// Set if the artifact has such floats and the model has none.
+  /// Set if the artifact has such floats, or products as coarse, and the model has none.
   std::optional<DType> assumed;
 
   double toleranceFor(const Tensor& actual, const eval::Estimate& expected) const {
@@ -118,15 +118,15 @@ std::optional<Tensor> inTermsOf(const Tensor& seen, const Tensor& value) {
 /// Evaluates one form of the model alongside a recording.
 class Replay {
  public:
-  Replay(const Recording& recording, const Precision& precision)
-      : verdicts(recording.sightings().size()), recording_(recording), precision_(precision) {}
+  Replay(const Recording& recording, const Rounding& rounding)
+      : verdicts(recording.sightings().size()), recording_(recording), rounding_(rounding) {}
 
   void run(const ir::Module& module, const Inputs& inputs, const std::vector<Tensor>& actual) {
     forEachNode(module, [&](const ir::Node& node) {
       for (const ir::Value& input : node.inputs) users_[input].insert(node.origin);
     });
     const std::vector<eval::Estimate> expected =
-        eval::estimate(module, inputs, precision_.assumed, std::bind_front(&Replay::correct, this));
+        eval::estimate(module, inputs, rounding_.assumed, std::bind_front(&Replay::correct, this));
     for (size_t i = 0; i < actual.size(); ++i) {
       const Tensor& value = expected.at(i).value;
       const bool isAlike = actual[i].dtype() == value.dtype() && actual[i].shape() == value.shape();
@@ -143,7 +143,7 @@ class Replay {
  private:
   Verdict judge(const Tensor& actual, const eval::Estimate& expected) const {
     const eval::Deviation deviation = eval::measure(actual, expected);
-    return {deviation, eval::compare(actual, expected, deviation, precision_.toleranceFor(actual, expected))};
+    return {deviation, eval::compare(actual, expected, deviation, rounding_.toleranceFor(actual, expected))};
   }
 
   /// One of the model's nodes may stand for several here, so any of its sightings is a candidate. So is a
@@ -187,7 +187,7 @@ class Replay {
   }
 
   const Recording& recording_;
-  const Precision& precision_;
+  const Rounding& rounding_;
   std::unordered_map<ir::Value, std::set<std::string>> users_;
   std::unordered_map<ir::Value, int64_t> trips_;
 };
@@ -217,13 +217,15 @@ LaunchFindings verifyLaunches(const format::Artifact& artifact, runtime::Options
   const ir::Module widened = forGpu ? eval::widenStatistics(module) : eval::widenIntermediates(module);
   const std::array forms{passes::expandComposites(widened),
                          driver::optimise(module, program.opt_level, {}, forGpu)};
-  Precision precision{tolerance, eval::narrowestFloat(forms[0])};
-  if (!precision.narrowest) precision.narrowest = precision.assumed = recording.narrowestFloat();
-  std::array replays{Replay(recording, precision), Replay(recording, precision)};
+  Rounding rounding{tolerance, eval::narrowestFloat(forms[0])};
+  if (!rounding.narrowest) rounding.narrowest = rounding.assumed = recording.narrowestFloat();
+  if (const Precision asked{program.precision}; asked > precisionOf(rounding.narrowest.value_or(DType::F32)))
+    rounding.narrowest = rounding.assumed = floatAsAccurateAs(asked);
+  std::array replays{Replay(recording, rounding), Replay(recording, rounding)};
   driver::forEachInParallel(forms.size(), [&](size_t i) { replays.at(i).run(forms.at(i), inputs, actual); });
   const auto& [asWritten, optimised] = replays;
 
-  LaunchFindings findings{precision.narrowest || eval::roundsCoarsely(forms[0]), asWritten.outputsMatch()};
+  LaunchFindings findings{rounding.narrowest || eval::roundsCoarsely(forms[0]), asWritten.outputsMatch()};
   // The optimised graph has no say if the passes themselves are at fault.
   const bool passesAreWrong = optimised.outputsMatch() && !asWritten.outputsMatch();
   for (size_t i = 0; i < recording.sightings().size(); ++i) {

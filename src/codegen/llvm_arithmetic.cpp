@@ -156,6 +156,9 @@ Value* emitCast(Builder& builder, Value* value, DType from, loop::Type to) {
   llvm::Type* half = type->getWithNewType(builder.getHalfTy());
   if (from == DType::F16) return builder.CreateFPExt(builder.CreateBitCast(value, half), type);
   if (to.dtype == DType::F16) return builder.CreateBitCast(builder.CreateFPTrunc(value, half), type);
+  if (to.dtype == DType::BF16)
+    return builder.CreateBitCast(builder.CreateFPTrunc(value, type->getWithNewType(builder.getBFloatTy())),
+                                 type);
   if (to.dtype == DType::Bool) {
     Value* zero = llvm::Constant::getNullValue(value->getType());
     return isFloat(from) ? builder.CreateFCmpUNE(value, zero) : builder.CreateICmpNE(value, zero);

@@ -1,9 +1,11 @@
 #include "codegen/llvm_kernel.h"
 
+#include <llvm/IR/MDBuilder.h>
+
 #include <map>
 
 #include "codegen/llvm_arithmetic.h"
-#include "codegen/llvm_byte_dot.h"
+#include "codegen/llvm_dot.h"
 #include "support/error.h"
 #include "sym/bounds.h"
 
@@ -165,7 +167,9 @@ class BodyEmitter {
       case Kind::Apply:
         return emitApply(b_, instruction.op, instruction.operands.back().type.dtype, operands);
       case Kind::MulAdd: return b_.CreateIntrinsic(llvm::Intrinsic::fmuladd, {typeOf(type)}, operands);
-      case Kind::ByteDot: return emitByteDot(b_, target_, operands[0], operands[1], operands[2]);
+      case Kind::Dot:
+        return emitDot(b_, target_, instruction.operands[0].type.dtype, operands[0], operands[1],
+                       operands[2]);
       case Kind::Cast: return emitCast(b_, operands[0], instruction.operands[0].type.dtype, type);
       case Kind::Bitcast: return b_.CreateBitCast(operands[0], typeOf(type));
       case Kind::Shuffle: return emitShuffle(instruction, operands);
@@ -229,7 +233,9 @@ class BodyEmitter {
     llvm::BasicBlock* then = newBlock("then");
     llvm::BasicBlock* otherwise = newBlock("else");
     llvm::BasicBlock* done = newBlock("done");
-    b_.CreateCondBr(condition, then, otherwise);
+    const bool isRare = !instruction.integers.empty();
+    b_.CreateCondBr(condition, then, otherwise,
+                    isRare ? llvm::MDBuilder(b_.getContext()).createUnlikelyBranchWeights() : nullptr);
     for (const auto& [start, body] :
          {std::pair(then, &instruction.body), {otherwise, &instruction.otherwise}}) {
       b_.SetInsertPoint(start);

@@ -11,7 +11,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "codegen/llvm_byte_dot.h"
+#include "codegen/llvm_dot.h"
 #include "codegen/llvm_target.h"
 #include "format/cpu_features.h"
 #include "support/error.h"
@@ -94,7 +94,7 @@ Target resolveCpuTarget(const std::string& name) {
   target.name = name;
   target.machine = describeMachine(target);
   if (target.cpu.starts_with("znver")) target.machine.memoryBytesPerCycle = 8;
-  target.machine.dotsBytes = hasByteDot(target, target.machine.lanes(DType::I32));
+  describeDots(target);
   if (isHost) measureCaches(target.machine);
   return target;
 }

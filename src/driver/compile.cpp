@@ -4,6 +4,7 @@
 #include "codegen/llvm_memory.h"
 #include "driver/dump.h"
 #include "driver/lower.h"
+#include "driver/precision.h"
 #include "driver/target.h"
 #include "format/artifact_writer.h"
 #include "ir/printer.h"
@@ -22,7 +23,8 @@ format::Artifact compile(const ir::Module& module, const Options& options) {
                      options.optLevel);
   }
   codegen::expectLlvmToAllocate();
-  const codegen::Target target = resolveTarget(options.target);
+  codegen::Target target = resolveTarget(options.target);
+  applyPrecision(target.machine, options.precision, module);
   const Dump dump(options.dumpDirectory);
 
   if (dump) dump.write("imported.graph", print(module));
@@ -40,6 +42,7 @@ format::Artifact compile(const ir::Module& module, const Options& options) {
   lowered.program.compiler_version = KILN_VERSION;
   lowered.program.target = describe(target);
   lowered.program.opt_level = options.optLevel;
+  lowered.program.precision = static_cast<uint8_t>(target.machine.precision);
 
   beginStage("compiling kernels");
   const std::string library =

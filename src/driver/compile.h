@@ -6,6 +6,7 @@
 #include "format/artifact.h"
 #include "ir/module.h"
 #include "schedule/choices.h"
+#include "support/precision.h"
 
 namespace kiln::driver {
 
@@ -13,6 +14,7 @@ struct Options {
   std::string target = "cpu";
   /// 0 keeps the graph as imported. pipeline.cpp lists what each level up to 4 adds.
   int optLevel = 3;
+  Precision precision = Precision::Highest;
   PassPlan passes;
   /// If set, a folder that receives the graph IR, loop IR, LLVM IR and assembly.
   std::string dumpDirectory;

@@ -180,6 +180,7 @@ class ProgramWriter {
     launch.scratch_bytes = code_.size(from.scratchBytes);
     launch.flops = code_.size(from.flops);
     launch.bytes = code_.size(from.bytes);
+    launch.unit_rate = static_cast<float>(from.unitRate);
     launch.faults = from.faults;
     launch.nodes = from.origins;
     if (!from.atLoad) outline_.prepareResults(call, addresses_);

@@ -48,7 +48,7 @@ constexpr std::array kPipeline{
     Stage{"resolve_functions", kAlways, passes::resolveFunctions},
     Stage{"fake_quantization_to_integer", 3},
     Stage{"simplify_inference", 2},
-    Stage{"narrow_factors", 1, passes::narrowFactors, Devices::Gpus},
+    Stage{"narrow_factors", 1, passes::narrowFactors},
     Stage{"fold_constant", 1},
     Stage{"simplify_expr", 2},
     Stage{"eliminate_common_subexpr", 2},

@@ -77,6 +77,10 @@ double defaultTolerance(DType dtype) {
   return dtype == DType::F16 ? 1e-2 : kFloat32Tolerance;
 }
 
+double toleranceAt(Precision precision, DType dtype) {
+  return std::max(defaultTolerance(dtype), defaultTolerance(floatAsAccurateAs(precision)));
+}
+
 Comparison compare(const Tensor& actual, const Tensor& expected, std::optional<double> tolerance) {
   if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
     return {false, INFINITY, fmt::format("{} against {}", actual.typeString(), expected.typeString())};

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "eval/rounding.h"
+#include "support/precision.h"
 #include "support/tensor.h"
 
 namespace kiln::eval {
@@ -21,6 +22,8 @@ struct Comparison {
 Comparison compare(const Tensor& actual, const Tensor& expected, std::optional<double> tolerance = {});
 
 double defaultTolerance(DType dtype);
+/// The same for a result of products that have this precision.
+double toleranceAt(Precision precision, DType dtype);
 
 /// How a tensor lies to an estimate. Distances are Euclidean, and leave out what is not finite.
 struct Deviation {

@@ -130,8 +130,12 @@ Value Builder::mulAdd(Value a, Value b, Value c) {
   return emit({a.type.dtype, lanes}, {.kind = Kind::MulAdd, .operands = std::move(operands)});
 }
 
-Value Builder::byteDot(Value bytes, Value words, Value sums) {
-  return emit(sums.type, {.kind = Kind::ByteDot, .operands = {bytes, words, sums}});
+Value Builder::dot(Value terms, Value words, Value sums) {
+  return emit(sums.type, {.kind = Kind::Dot, .operands = {terms, words, sums}});
+}
+
+Value Builder::roundToNormalBfloat(Value floats) {
+  return emit({DType::BF16, floats.type.lanes}, {.kind = Kind::Cast, .operands = {floats}});
 }
 
 Value Builder::divideQuickly(Value a, Value b) {
@@ -282,6 +286,10 @@ void Builder::branch(Value condition, const Body& then, const Body& otherwise) {
     return;
   }
   emit({.kind = Kind::If, .operands = {condition}, .body = collect(then), .otherwise = collect(otherwise)});
+}
+
+void Builder::rarely(Value condition, const Body& then) {
+  emit({.kind = Kind::If, .operands = {condition}, .integers = {1}, .body = collect(then)});
 }
 
 void Builder::faultIf(Value condition, int64_t fault) {

@@ -41,7 +41,9 @@ class Builder {
   Value less(Value a, Value b) { return apply(Arithmetic::Less, {a, b}); }
   Value select(Value condition, Value a, Value b) { return apply(Arithmetic::Select, {condition, a, b}); }
   Value mulAdd(Value a, Value b, Value c);
-  Value byteDot(Value bytes, Value words, Value sums);
+  Value dot(Value terms, Value words, Value sums);
+  /// Quicker than a cast, on a machine with dots of bfloat16. A denormal gives zero.
+  Value roundToNormalBfloat(Value floats);
   /// For float32, and a divisor between 1 and 2^126. A GPU may be off by two units in the last place.
   Value divideQuickly(Value a, Value b);
   /// Combines the lanes, whose number is a power of two, into a scalar.
@@ -82,6 +84,8 @@ class Builder {
   void breakIf(Value condition);
   /// An absent condition counts as true.
   void branch(Value condition, const Body& then, const Body& otherwise = {});
+  /// For a body that seldom runs, and so should take no registers from the code around it.
+  void rarely(Value condition, const Body& then);
   void faultIf(Value condition, int64_t fault);
 
   // For GPUs. See Instruction::Kind.

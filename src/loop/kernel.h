@@ -44,8 +44,9 @@ struct Instruction {
     Broadcast,  ///< a scalar in every lane
     Apply,      ///< `op`, with the meaning that it has in the graph IR; a Div with integers may be quick
     MulAdd,     ///< a * b + c, rounded once where the machine can
-    ByteDot,    ///< (four u8, i32s that each hold four i8, i32 sums): each sum plus its four products
-    Cast,
+    Dot,  ///< (a word's terms, i32 words, sums): each sum plus the products of its word with the terms, which
+          ///< are four u8 against i8, two i16, or two bfloat16 whose denormals count as zero
+    Cast,  ///< to bfloat16 only where the machine has dots of it; denormals then give zero
     Bitcast,
     Shuffle,   ///< the lanes `integers` of two vectors laid end to end
     Any,       ///< whether any lane is true
@@ -61,7 +62,7 @@ struct Instruction {
     Write,     ///< (variable, value)
     Let,       ///< the symbol indices[0] stands for an i64 operand, to the end of the block
     For,       ///< `body` for the symbol indices[0] in [indices[1], indices[2]); unrolled if integers[0]
-    If,        ///< (condition) `body`, else `otherwise`
+    If,        ///< (condition) `body`, else `otherwise`; the body is rare if integers[0]
     Break,     ///< (condition) leaves the innermost For if it is true
     Fault,     ///< (condition) ends the kernel with fault integers[0] if it is true
 

@@ -11,7 +11,7 @@ using Kind = Instruction::Kind;
 
 std::string_view mnemonic(const Instruction& instruction) {
   static constexpr std::array kNames{
-      "constant",   "index",         "iota",         "broadcast",   "apply",       "mul_add", "byte_dot",
+      "constant",   "index",         "iota",         "broadcast",   "apply",       "mul_add", "dot",
       "cast",       "bitcast",       "shuffle",      "any",         "offset",      "load",    "store",
       "gather",     "scatter",       "prefetch",     "array",       "variable",    "read",    "write",
       "let",        "for",           "if",           "break",       "fault",       "barrier", "await_earlier",

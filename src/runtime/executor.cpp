@@ -226,7 +226,7 @@ void Executor::launchAndRecord(const KernelCall& call) {
   const format::KernelT& kernel = *environment_.program->kernels[call.kernel];
   const format::LaunchT& launch = *call.source;
   profile_->push_back({nextStep_ - 1, kernel.symbol, kernel.description, launch.nodes, call.tasks, call.flops,
-                       call.bytes, start, duration});
+                       call.bytes, start, duration, launch.unit_rate});
 }
 
 void Executor::execute(const format::ComputeSizeT& step) {

@@ -24,6 +24,8 @@ struct LaunchRecord {
   int64_t bytes = 0;
   std::chrono::steady_clock::time_point start;
   std::chrono::nanoseconds duration{};
+  /// How much faster than float32 its products can be.
+  double unitRate = 1;
 };
 
 using Profile = std::vector<LaunchRecord>;

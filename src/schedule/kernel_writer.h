@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <unordered_map>
 
@@ -30,7 +31,7 @@ struct Plan {
   std::unordered_map<ir::Value, Weights> standIns;
   /// By storage. See derived.h.
   std::unordered_map<ir::Value, Derived> derived;
-  /// Weights of bytes gathered into words, by the address and the form of their source. See cpu/bytes.h.
+  /// Weights gathered into the words of a unit, by the address and the form of their source.
   std::map<std::pair<const std::byte*, Tensor::Dims>, ir::Value> words;
   std::vector<Launch> launches;
 };
@@ -60,6 +61,8 @@ class KernelWriter : public loop::Builder {
   /// Puts a tensor in the memory of a local one that is laid out alike.
   void reuseLocal(const ir::Value& tensor, const ir::Value& local) { bases_[tensor] = bases_.at(local); }
   loop::Value reserveScratch(DType dtype, const sym::Expr& elements);
+  /// Tells the profile that the launch has products this much faster than float32's.
+  void noteRate(double rate) { launch_.unitRate = std::max(launch_.unitRate, rate); }
   int64_t addFault(std::string message);
 
   /// Adds the launch to the plan.

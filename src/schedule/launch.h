@@ -33,6 +33,7 @@ struct Launch {
   std::vector<std::string> origins;
   sym::Expr flops;
   sym::Expr bytes;
+  double unitRate = 1;
 };
 
 }  // namespace kiln::schedule

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "support/dtype.h"
+#include "support/precision.h"
 
 namespace kiln::schedule {
 
@@ -36,6 +37,11 @@ struct Machine {
 
   /// Whether one instruction multiplies unsigned by signed bytes and adds four products to each i32.
   bool dotsBytes = false;
+  /// Products of 16-bit integers, and of bfloat16, for each of float32 in the same time.
+  double shortRate = 0;
+  double bfloatRate = 0;
+  /// What the user lets products give up.
+  Precision precision = Precision::Highest;
 
   std::optional<Gpu> gpu;
 

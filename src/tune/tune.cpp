@@ -162,7 +162,8 @@ class Tuner {
 
   SharedBuild compile(const Picks& picks) {
     report();
-    const driver::Options options{.target = options_.target, .optLevel = options_.optLevel};
+    const driver::Options options{
+        .target = options_.target, .optLevel = options_.optLevel, .precision = options_.precision};
     return std::make_shared<Build>(Build::make(module_, options, picks, records_.threads));
   }
 
@@ -177,7 +178,8 @@ class Tuner {
       throw Unfit(error.what());
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const eval::Comparison comparison = eval::compare(outputs[i], expected_[i]);
+      const eval::Comparison comparison =
+          eval::compare(outputs[i], expected_[i], eval::toleranceAt(options_.precision, outputs[i].dtype()));
       if (comparison.matches) continue;
       throw Unfit("output {} differs from the untuned build's ({})",
                   quote(build->model.signature().outputs[i].name), comparison.explanation);

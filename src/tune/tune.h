@@ -14,6 +14,7 @@ using Notify = std::function<void(const std::string&)>;
 struct Options {
   std::string target = "cpu";
   int optLevel = 3;
+  Precision precision = Precision::Highest;
   /// 0 means one for each available CPU.
   int threads = 0;
   /// No round starts unless it should end within this time.

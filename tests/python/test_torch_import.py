@@ -55,7 +55,10 @@ def test_type_promotion_and_division():
 
 
 def test_floats_wrap_into_narrow_integers():
-    check(lambda x: (x.to(torch.uint8), x.to(torch.int8), x.short().copy_(x * 200)), torch.tensor([-1.5, 300.0, 7.9]))
+    check(
+        lambda x: (x.to(torch.uint8), x.to(torch.int8), x.short().copy_(x * 200)),
+        torch.tensor([-1.5, 300.0, 7.9]),
+    )
 
 
 def test_int64_never_passes_through_a_double():

@@ -138,7 +138,9 @@ def test_gradients_through_torch_compile(infos, name, tmp_path, monkeypatch):
         wanted = [x for x in leaves if x.requires_grad]
         gradients = torch.autograd.grad(terms, wanted, materialize_grads=True) if terms else []
         # A gradient may be zero but for rounding, so the output gradients of about 1 set its least scale.
-        return [x.detach() for x in results] + [torch.cat([x.to_dense().flatten(), torch.ones(1)]) for x in gradients]
+        return [x.detach() for x in results] + [
+            torch.cat([x.to_dense().flatten(), torch.ones(1)]) for x in gradients
+        ]
 
     monkeypatch.setenv("KILN_CACHE_DIR", str(tmp_path))
     dtype = torch.float32 if torch.float32 in infos[name].supported_dtypes("cpu") else torch.int64

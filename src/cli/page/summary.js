@@ -27,7 +27,7 @@ function drawSummary() {
       ...ports("output", data.outputs),
       ["target", target.device === "cpu" ? `${target.name} (${target.architecture}, ${target.cpu})` : target.name],
       ["file", `${formatBytes(data.bytes.file)}, of which ${formatBytes(data.bytes.code)} are code`],
-      ["compiler", `TensorKiln ${data.compiler_version}, optimisation level ${data.opt_level}`],
+      ["compiler", `TensorKiln ${data.compiler_version}, optimisation level ${data.opt_level}, precision ${data.precision}`],
     ]),
   );
 }

@@ -8,6 +8,7 @@
 #include "schedule/cpu/schedules.h"
 #include "schedule/cpu/siblings.h"
 #include "schedule/cpu/staging.h"
+#include "schedule/cpu/units/unit.h"
 #include "schedule/cpu/winograd.h"
 #include "schedule/derived.h"
 #include "schedule/estimate.h"
@@ -218,7 +219,7 @@ class ChainFormer {
         return false;
       const ir::Value& right = contraction->right.load->tensor;
       if (method == Method::Direct && !mixesActivations(group))
-        weightBytes += typical(right->type.elementCount()) * byteSize(right->type.dtype);
+        weightBytes += typical(right->type.elementCount()) * byteSize(chooseUnit(plan_, *contraction).term);
     }
     return cyclesSaved > 0 && bytes <= machine.level2Bytes * 5 / 8 &&
            weightBytes <= machine.level2Bytes * 5 / 8;

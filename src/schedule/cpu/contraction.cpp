@@ -1,13 +1,19 @@
+// One task owns a block of rows, and one panel or all of them.
+//
+//   encode the block's rows               if the unit rounds its factors, and no launch before this has
+//   for panel in the task's panels:
+//     for piece in depth:                 its weights stay in L2, and the next piece is prefetched
+//       for tile in the block's rows:
+//         for step in piece:              the unit's instruction, with the sums in registers
+//         epilogue(tile)                  after the last piece
+
 #include <algorithm>
 
-#include "schedule/cpu/bytes.h"
-#include "schedule/cpu/depth.h"
+#include "schedule/cpu/contraction_plan.h"
+#include "schedule/cpu/encoded_weights.h"
 #include "schedule/cpu/packing.h"
 #include "schedule/cpu/piece_packer.h"
 #include "schedule/cpu/schedules.h"
-#include "schedule/cpu/tile.h"
-#include "schedule/derived.h"
-#include "schedule/emitter.h"
 #include "schedule/estimate.h"
 
 namespace kiln::schedule::cpu {
@@ -15,15 +21,10 @@ namespace {
 
 using loop::Value;
 using Kind = ir::ScalarNode::Kind;
+using Rows = ContractionPlan::Rows;
 
-/// Rows in a block when each block reads the weights again from beyond the level 2 cache.
-constexpr int64_t kStreamingBlockRows = 256;
-/// Work is cut into at least this many tasks, if each then still has this many multiply-adds.
-constexpr int64_t kWantedTasks = 8;
-constexpr int64_t kMinTaskWork = 1 << 16;
 /// A longer epilogue runs as a loop over the stored tile, and not once for each register.
 constexpr int kMaxUnrolledEpilogue = 16;
-constexpr size_t kTunedShapes = 3;
 
 bool isCheap(const ir::Scalar& body, const ir::Scalar& reduction) {
   int cost = 0;
@@ -36,176 +37,177 @@ bool isCheap(const ir::Scalar& body, const ir::Scalar& reduction) {
   return cost <= kMaxUnrolledEpilogue;
 }
 
-/// What the cost model chooses, and tuning may overrule.
-struct Blocking {
-  TileShape shape;
-  int64_t pieceBytes = 0;
-  int64_t blockRows = 0;
+/// An emitter at one row. Divisions to find the row's place are done here, once.
+Emitter locateRow(KernelWriter& w, const Contraction& c, const sym::Expr& batch, const sym::Expr& position) {
+  Emitter row = Emitter(w).at(c.batch, batch).at(c.rows, position);
+  for (const sym::Expr& axis : rowsAreEven(w.layouts(), c) ? sym::Exprs() : c.rows)
+    row = row.at(axis, w.let("at", row.resolve(axis), sym::extentOf(axis)));
+  return row;
+}
 
-  std::string toString() const {
-    return fmt::format("tile {}x{} piece {} block {}", shape.rows, shape.width(), pieceBytes, blockRows);
-  }
-};
+/// Adds a launch that encodes every row, and gives the rows.
+ir::Value launchRowEncoding(Plan& plan, const ContractionPlan& p, const std::string& origin) {
+  const sym::Exprs extents{countOf(p.contraction.batch), countOf(p.contraction.rows)};
+  const sym::Expr pitch = p.layout().rowPitch();
+  ir::Value encoded = ir::makeValue({p.unit.term, {sym::product(extents) * pitch}});
+  KernelWriter w(plan);
+  forEachUnit(w, sym::product(extents), typical(p.depth.total()), [&](const sym::Expr& unit) {
+    const sym::Exprs at = sym::unflatten(unit, extents);
+    const Emitter row =
+        locateRow(w, p.contraction, w.let("batch", at[0], extents[0]), w.let("row", at[1], extents[1]));
+    const Value to = w.offset(w.addressOf(encoded, sym::Exprs{0}).pointer, unit * pitch);
+    encodeRow(w, p.layout(), p.contraction.left, p.source, row, to);
+  });
+  w.launch(fmt::format("rows as {} [{}, {}]", p.unit.name, sym::product(extents), p.depth.total()), {origin},
+           0);
+  return encoded;
+}
 
 class TiledContraction {
  public:
-  TiledContraction(KernelWriter& writer, const Group& group, const Contraction& contraction)
+  TiledContraction(KernelWriter& writer, const Group& group, const ContractionPlan& plan)
       : w_(writer),
         group_(group),
-        c_(contraction),
+        p_(plan),
+        c_(plan.contraction),
+        depth_(plan.depth),
+        tiling_(plan.tiling),
         reduction_(soleReduction(group.body)),
-        dtype_(reduction_.dtype()),
+        totals_(p_.unit.isScaled() ? plainUnit(DType::F32) : p_.unit),
         rows_(countOf(c_.rows)),
         columns_(sym::extentOf(c_.column)),
-        left_(w_.addressOf(c_.left.load->tensor, c_.left.load->indices)),
-        depth_(orderDepth(c_, left_.offset)),
-        blocking_(chooseBlocking()),
-        shape_(blocking_.shape),
-        panels_(sym::ceilDiv(columns_, shape_.width())),
-        tiling_(rows_, shape_, blocking_.blockRows, minBlocks()) {
-    sym::Exprs order = depth_.taps;
-    order.insert(order.end(), depth_.run.axes.begin(), depth_.run.axes.end());
-    weights_ = packRight(w_, c_, order, shape_, group.origins.front());
-    depth_.tapsInnermost = !weights_ && hasTapsInnermost(w_.layouts(), c_, depth_);
-    cutDepth(depth_, std::max<int64_t>(blocking_.pieceBytes / (shape_.width() * byteSize(dtype_)), 1));
-    if (!weights_) packer_.emplace(w_, c_, depth_, shape_);
-    if (!c_.left.guards.empty()) {
-      zeros_ =
-          addZeros(w_, left_.pointer.type.dtype, depth_.stretch * depth_.stride.offset() + termsPerStep());
-    }
-    partial_ = w_.reserveScratch(dtype_, tiling_.rowCapacity() * shape_.width());
+        left_(w_.addressOf(c_.left.load->tensor, c_.left.load->indices)) {
+    provideRight();
+    provideLeft();
+    partial_ = w_.reserveScratch(totals_.sum, tiling_.rowCapacity() * p_.shape.width());
   }
 
-  std::string write() {
-    const sym::Exprs extents{countOf(c_.batch), tiling_.blocks(), panels_};
-    const int64_t work = typical(depth_.total()) * tiling_.tilesPerBlock() * shape_.rows * shape_.vectors;
+  void write() {
+    const sym::Expr panels = sym::ceilDiv(columns_, p_.shape.width());
+    const bool takesAllPanels = p_.rows == Rows::EncodedInTask;
+    const sym::Exprs extents{countOf(c_.batch), tiling_.blocks(), takesAllPanels ? 1 : panels};
+    const int64_t work = typical(depth_.total()) * tiling_.tilesPerBlock() * p_.shape.rows * p_.shape.vectors;
+    const auto writeAnyPanel = [&](const sym::Expr& which) {
+      withPanelShape(w_, which, columns_, p_.shape,
+                     [&](const sym::Expr& panel, TileShape shape) { writePanel(panel, shape); });
+    };
     forEachUnit(w_, sym::product(extents), work, [&](const sym::Expr& unit) {
       const sym::Exprs position = sym::unflatten(unit, extents);
       batch_ = w_.let("batch", position[0], extents[0]);
       block_ = w_.let("block", position[1], extents[1]);
-      withPanelShape(w_, w_.let("panel", position[2], panels_), columns_, shape_,
-                     [&](const sym::Expr& panel, TileShape shape) { writePanel(panel, shape); });
+      if (takesAllPanels) {
+        encodeBlock();
+        w_.repeat("panel", panels, writeAnyPanel);
+      } else {
+        writeAnyPanel(w_.let("panel", position[2], panels));
+      }
     });
-    return fmt::format("contraction {} tile {}x{}{}", sizes(), shape_.rows, shape_.width(),
-                       hasBytes() ? " of byte dots" : "");
   }
 
  private:
-  bool hasBytes() const { return left_.pointer.type.dtype == DType::U8; }
-  int64_t termsPerStep() const { return hasBytes() ? kBytesPerWord : 1; }
-
-  std::string sizes() const {
-    return sym::toString(sym::Exprs{countOf(c_.batch), rows_, columns_, depth_.total()});
-  }
-
-  bool rowsAreEven() {
-    const sym::Expr row = sym::index("row", rows_);
-    const auto pitch = sym::strideOf(Emitter(w_).at(c_.rows, row).resolve(left_.offset), row);
-    return c_.left.guards.empty() && pitch && pitch->isConstant();
-  }
-
-  /// Threads take neighbouring tasks. With one block they share out the panels, and each weight is read once;
-  /// with many they share out the rows, and activations stay with the core that made them.
-  int64_t blockRows(TileShape shape) const {
-    const int64_t bytes = byteSize(dtype_);
-    const int64_t weightBytes = typical(depth_.total()) * typical(columns_) * bytes;
-    const int64_t rowBytes = (typical(depth_.run.extent) + typical(columns_)) * bytes;
-    const bool weightsStayCached =
-        isFixed(w_.plan(), c_.right.load->tensor) && weightBytes <= w_.machine().level2Bytes / 2;
-    if (!weightsStayCached || typical(rows_) * rowBytes <= weightBytes) return kStreamingBlockRows;
-    return std::clamp<int64_t>(w_.machine().level2Bytes / 16 / rowBytes, 4 * shape.rows, kStreamingBlockRows);
-  }
-
-  int64_t minBlocks() const {
-    if (w_.hasTasks()) return 1;
-    const int64_t others = typical(countOf(c_.batch) * panels_);
-    const int64_t affordable =
-        typical(rows_) / divideUp(kMinTaskWork, typical(depth_.total()) * shape_.width());
-    return std::min(divideUp(kWantedTasks, others), affordable);
-  }
-
-  Blocking chooseBlocking() {
-    const Machine& machine = w_.machine();
-    std::vector<TileShape> shapes =
-        rankTiles(machine, dtype_, rows_, columns_, rowsAreEven(), hasBytes() && !machine.dotsBytes);
-    const auto& shared = w_.plan().sharedPanels;
-    const std::optional<Tensor>& constant = c_.right.load->tensor->constant;
-    if (constant && shared.contains(constant->data())) {
-      const auto differs = [&](TileShape shape) {
-        return shape.width() != shared.at(constant->data()).panelWidth;
-      };
-      if (!std::ranges::all_of(shapes, differs)) std::erase_if(shapes, differs);
+  void provideRight() {
+    ir::Scalar right = c_.right.whole;
+    if (p_.encodedWeights) {
+      const Weights panels{*p_.encodedWeights, p_.shape.width(), p_.shape.lanes, 1};
+      weights_ = w_.addWeights(panels);
+      const auto flat = [](const sym::Exprs& axes) { return sym::flatten(axes, sym::extentsOf(axes)); };
+      right =
+          decodeWeight(w_.plan(), p_.layout(), panels, flat(c_.batch), flat(p_.source.order()), c_.column);
+    } else if (p_.isPrepacked) {
+      weights_ = packRight(w_, c_, depth_.order(), p_.shape, group_.origins.front());
+    } else {
+      packer_.emplace(w_, c_, depth_, p_.shape, p_.unit.encoding ? 1 : p_.unit.termsPerWord);
+      if (p_.unit.encoding)
+        encodedPiece_ = w_.reserveScratch(p_.unit.word, p_.panelRowsPerPiece() * p_.shape.width());
     }
-    std::vector<Blocking> candidates;
-    for (const TileShape shape : std::span(shapes).first(std::min(shapes.size(), kTunedShapes))) {
-      candidates.push_back({shape, machine.level2Bytes / 8, blockRows(shape)});
-    }
-    const Blocking best = candidates.front();
-    if (typical(depth_.total()) * best.shape.width() * byteSize(dtype_) > machine.level1Bytes / 2) {
-      candidates.push_back({best.shape, machine.level1Bytes / 2, best.blockRows});
-      candidates.push_back({best.shape, 2 * best.pieceBytes, best.blockRows});
-    }
-    if (typical(rows_) > best.blockRows / 2)
-      candidates.push_back({best.shape, best.pieceBytes, best.blockRows / 2});
-    if (typical(rows_) > best.blockRows)
-      candidates.push_back({best.shape, best.pieceBytes, 4 * best.blockRows});
+    if (p_.unit.encoding) floatSum_ = reduce(loop::Arithmetic::Add, c_.depth, c_.left.whole * right);
+  }
 
-    Decision decision{fmt::format("contraction {} {} taps {}", shortName(left_.pointer.type.dtype), sizes(),
-                                  countOf(depth_.taps)),
-                      {},
-                      group_.origins};
-    for (const Blocking& candidate : candidates) decision.candidates.push_back(candidate.toString());
-    return candidates[w_.plan().choices.pick(std::move(decision))];
+  void provideLeft() {
+    if (p_.rows == Rows::EncodedInTask) {
+      encodedRows_ = w_.reserveScratch(p_.unit.term, tiling_.blockRows() * p_.layout().rowPitch());
+    } else if (p_.rows == Rows::EncodedFirst) {
+      const ir::Value encoded = launchRowEncoding(w_.plan(), p_, group_.origins.front());
+      encodedRows_ = w_.addressOf(encoded, sym::Exprs{0}).pointer;
+    } else if (!c_.left.guards.empty()) {
+      zeros_ = addZeros(w_, left_.pointer.type.dtype,
+                        depth_.stretch * depth_.stride.offset() + p_.unit.termsPerWord);
+    }
+    if (p_.unit.isScaled() && depth_.steps() != 1)
+      zeros_ = addZeros(w_, DType::F32, p_.shape.rows * p_.shape.width());
   }
 
   Emitter inBatch() { return Emitter(w_).at(c_.batch, batch_); }
 
+  Value encodedRow(const sym::Expr& row) {
+    const sym::Expr first = p_.rows == Rows::EncodedInTask ? tiling_.firstRow(block_) : -batch_ * rows_;
+    return w_.offset(encodedRows_, (row - first) * p_.layout().rowPitch());
+  }
+
+  void encodeBlock() {
+    w_.repeat(
+        "row", tiling_.firstRow(block_), tiling_.firstRow(block_ + 1), rows_, [&](const sym::Expr& row) {
+          encodeRow(w_, p_.layout(), c_.left, p_.source, locateRow(w_, c_, batch_, row), encodedRow(row));
+        });
+  }
+
   void writePanel(const sym::Expr& panel, TileShape shape) {
     panel_ = panel;
-    const sym::Expr batchElements = depth_.total() * sym::ceilDiv(columns_, shape.lanes) * shape.lanes;
-    const sym::Expr panelStart = batch_ * batchElements + panel * depth_.total() * shape_.width();
     w_.repeat("piece", depth_.pieces(), [&](const sym::Expr& piece) {
       piece_ = piece;
-      const sym::Expr pieceStart = depth_.positionOf(piece * depth_.stepsPerPiece) * shape.width();
-      const Value weights = packer_ ? packer_->pack(inBatch(), panel, piece, shape)
-                                    : w_.offset(weights_, panelStart + pieceStart);
-      next_ = packer_ ? packer_->sourceAfter(inBatch(), panel, piece) : weightsAfter(weights, shape);
+      const Value weights = packer_ ? packPiece(shape) : findPiece(shape);
       tiling_.forEachTile(w_, block_, [&](const RowTiling::Place& place) {
         writeTile(place, {place.height, shape.vectors, shape.lanes}, weights);
       });
     });
   }
 
-  /// Where a step's weights start within the piece, in rows of the panel.
-  sym::Expr positionInPiece(const sym::Expr& step) const {
-    const sym::Expr first = piece_ * depth_.stepsPerPiece;
-    return weights_ ? depth_.positionOf(step) - depth_.positionOf(first) : (step - first) * depth_.stretch;
+  Value packPiece(TileShape shape) {
+    next_ = packer_->sourceAfter(inBatch(), panel_, piece_);
+    const Value packed = packer_->pack(inBatch(), panel_, piece_, shape);
+    if (!encodedPiece_) return packed;
+    encodePiece(w_, p_.layout(), piece_, shape, packed, encodedPiece_);
+    return encodedPiece_;
   }
 
-  /// An emitter for each row of the tile. Divisions to find a row's place are done here, once.
-  std::vector<Emitter> locateRows(const RowTiling::Place& place) {
-    std::vector<Emitter> rows;
-    const bool even = rowsAreEven();
-    for (int64_t i = 0; i < place.height; ++i) {
-      Emitter row = inBatch().at(c_.rows, tiling_.row(place, i));
-      for (const sym::Expr& axis : even ? sym::Exprs() : c_.rows) {
-        row = row.at(axis, w_.let("at", row.resolve(axis), sym::extentOf(axis)));
-      }
-      rows.push_back(std::move(row));
-    }
-    return rows;
+  /// The next piece of packed weights lies right after this one.
+  Value findPiece(TileShape shape) {
+    const sym::Expr paddedColumns = sym::ceilDiv(columns_, shape.lanes) * shape.lanes;
+    const Value weights =
+        w_.offset(weights_, p_.panelRows() * (batch_ * paddedColumns + panel_ * p_.shape.width()) +
+                                p_.panelRowOf(piece_ * depth_.stepsPerPiece) * shape.width());
+    const int64_t bytes = typical(countOf(c_.batch) * p_.panelRows() * columns_) * byteSize(p_.unit.word);
+    next_ = {bytes > w_.machine().level1Bytes ? w_.offset(weights, p_.panelRowsPerPiece() * shape.width())
+                                              : Value()};
+    return weights;
+  }
+
+  sym::Expr rowInPiece(const sym::Expr& step) const {
+    return p_.panelRowOf(step) - p_.panelRowOf(piece_ * depth_.stepsPerPiece);
   }
 
   void writeTile(const RowTiling::Place& place, TileShape shape, Value weights) {
     const bool inPieces = depth_.pieces() != 1;
     const Value partial =
         w_.offset(partial_, inPieces ? (place.start - tiling_.firstRow(block_)) * shape.width() : 0);
-    Tile tile(w_, dtype_, shape);
-    accumulate(tile, place, shape, weights);
+    Tile tile(w_, totals_, shape);
+    if (p_.unit.encoding) {
+      accumulateEncoded(tile, place, shape, weights, partial);
+    } else {
+      accumulate(tile, place, shape, weights);
+    }
     // Each piece starts from zero, so that its terms are not rounded against the total of a long depth.
-    if (inPieces) w_.branch(w_.allNonNegative({piece_ - 1}), [&] { tile.add(partial); });
+    if (inPieces && !p_.unit.isScaled())
+      w_.branch(w_.allNonNegative({piece_ - 1}), [&] { tile.add(partial); });
 
     const Value isLast = w_.allNonNegative({piece_ + 1 - depth_.pieces()});
+    if (p_.unit.encoding) {
+      w_.rarely(w_.both(isLast, tile.mayNotBeFinite()), [&] {
+        tile.store(partial);
+        repair(place, shape, partial);
+        tile.load(partial);
+      });
+    }
     if (columns_.isConstant() && !place.overhangs && isCheap(group_.body, reduction_) && storesVectors()) {
       const auto finishRows = [&] {
         for (int64_t i = 0; i < shape.rows; ++i)
@@ -216,21 +218,26 @@ class TiledContraction {
     }
     tile.store(partial);
     w_.branch(isLast, [&] {
-      w_.repeat("row", place.overhangs ? sym::min(shape.rows, rows_ - place.start) : shape.rows,
-                [&](const sym::Expr& i) {
-                  finishRow(place.start + i, shape, [&](int64_t v) {
-                    return w_.load(partial, i * shape.width() + v * shape.lanes, shape.lanes);
-                  });
-                });
+      w_.repeat("row", heightOf(place), [&](const sym::Expr& i) {
+        finishRow(place.start + i, shape, [&](int64_t v) {
+          return w_.load(partial, i * shape.width() + v * shape.lanes, shape.lanes);
+        });
+      });
     });
   }
 
+  sym::Expr heightOf(const RowTiling::Place& place) const {
+    return place.overhangs ? sym::min(place.height, rows_ - place.start) : place.height;
+  }
+
   void accumulate(Tile& tile, const RowTiling::Place& place, TileShape shape, Value weights) {
-    const std::vector<Emitter> rows = locateRows(place);
     sym::Substitution start;
     for (const sym::Expr& axis : c_.depth) start[axis] = 0;
     const sym::Expr rowPart = sym::substitute(left_.offset, start);
+    std::vector<Emitter> rows;
     std::vector<Value> bases;
+    for (int64_t i = 0; i < place.height; ++i)
+      rows.push_back(locateRow(w_, c_, batch_, tiling_.row(place, i)));
     for (const Emitter& row : rows) bases.push_back(w_.offset(left_.pointer, row.resolve(rowPart)));
 
     forEachStep(w_, depth_, piece_, [&](const sym::Expr& step) {
@@ -242,40 +249,90 @@ class TiledContraction {
         const Value inside = w_.allNonNegative(tap.resolve(c_.left.guards));
         pointers.push_back(inside ? w_.select(inside, pointer, zeros_) : pointer);
       }
-      const sym::Expr position = positionInPiece(step);
-      tile.accumulate(pointers, depth_.stride, w_.offset(weights, position * shape.width()),
-                      depth_.lengthOf(step), prefetchFor(place, shape, position));
+      tile.accumulate(pointers, depth_.stride, w_.offset(weights, rowInPiece(step) * shape.width()),
+                      depth_.lengthOf(step), prefetchFor(place, shape, step));
     });
   }
 
-  /// The next piece of packed weights lies right after this one.
-  Prefetch weightsAfter(Value weights, TileShape shape) {
-    const int64_t bytes = typical(countOf(c_.batch) * depth_.total() * columns_) * byteSize(dtype_);
-    if (bytes <= w_.machine().level1Bytes) return {};
-    return {w_.offset(weights, depth_.stepsPerPiece * depth_.stretch * shape.width())};
+  /// A scaled unit's sums fill the registers, so the totals of its steps wait in `partial`.
+  void accumulateEncoded(Tile& tile, const RowTiling::Place& place, TileShape shape, Value weights,
+                         Value partial) {
+    const EncodedLayout layout = p_.layout();
+    const bool hasOneStep = depth_.steps() == 1;
+    std::vector<Value> rows;
+    for (int64_t i = 0; i < place.height; ++i) rows.push_back(encodedRow(tiling_.row(place, i)));
+    forEachStep(w_, depth_, piece_, [&](const sym::Expr& step) {
+      const Value panel = w_.offset(weights, rowInPiece(step) * shape.width());
+      const auto multiplyInto = [&](Tile& sums) {
+        std::vector<Value> terms;
+        for (const Value& row : rows)
+          terms.push_back(w_.offset(row, layout.firstTerm() + depth_.startOf(step)));
+        sums.accumulate(terms, p_.unit.termsPerWord, w_.offset(panel, layout.scaleRows() * shape.width()),
+                        sym::ceilDiv(depth_.lengthOf(step), p_.unit.termsPerWord),
+                        prefetchFor(place, shape, step));
+      };
+      if (!p_.unit.isScaled()) {
+        multiplyInto(tile);
+        return;
+      }
+      Tile sums(w_, p_.unit, shape);
+      multiplyInto(sums);
+      std::vector<Value> scales;
+      for (const Value& row : rows) scales.push_back(w_.offset(w_.bitcast(DType::F32, row), step));
+      const Value before =
+          hasOneStep ? Value() : w_.select(w_.less(w_.index(0), w_.index(step)), partial, zeros_);
+      sums.scale(scales, w_.bitcast(DType::F32, panel), before, [&](int64_t i, Value total) {
+        hasOneStep ? tile.set(i, total) : w_.store(partial, i * shape.lanes, total);
+      });
+    });
+    if (!p_.unit.isScaled() || hasOneStep) return;
+    // A sum of no terms has no step.
+    const Value hasSteps = w_.allNonNegative({depth_.steps() - 1});
+    tile.load(hasSteps ? w_.select(hasSteps, partial, zeros_) : partial);
+  }
+
+  /// Computes again, in float32, each sum of the stored tile that is not finite.
+  void repair(const RowTiling::Place& place, TileShape shape, Value sums) {
+    const sym::Expr firstColumn = panel_ * p_.shape.width();
+    const sym::Expr vectors = sym::min(shape.vectors, sym::ceilDiv(columns_ - firstColumn, shape.lanes));
+    w_.repeat("row", heightOf(place), [&](const sym::Expr& i) {
+      w_.repeat("vector", 0, vectors, shape.vectors, [&](const sym::Expr& v) {
+        const sym::Expr at = i * shape.width() + v * shape.lanes;
+        const Value sum = w_.load(sums, at, shape.lanes);
+        const Value isLost = isNotFinite(w_, sum);
+        w_.branch(w_.any(isLost), [&] {
+          const sym::Expr start = firstColumn + v * shape.lanes;
+          Emitter vector =
+              locateRow(w_, c_, batch_, place.start + i)
+                  .along({c_.column}, start, shape.lanes, w_.firstLanes(shape.lanes, columns_ - start));
+          w_.store(sums, at, w_.select(isLost, vector.emit(floatSum_), sum));
+        });
+      });
+    });
   }
 
   /// Each tile of the block fetches its share of the next piece.
-  Prefetch prefetchFor(const RowTiling::Place& place, TileShape shape, const sym::Expr& position) const {
+  Prefetch prefetchFor(const RowTiling::Place& place, TileShape shape, const sym::Expr& step) const {
     if (!next_.pointer) return {};
+    const int64_t tiles =
+        std::clamp<int64_t>(typical(sym::floorDiv(rows_, p_.shape.rows)), 1, tiling_.tilesPerBlock());
     Prefetch share = next_;
-    share.perStep = divideUp(shape.width(), std::clamp<int64_t>(typical(sym::floorDiv(rows_, shape_.rows)), 1,
-                                                                tiling_.tilesPerBlock()));
-    share.first = (place.tile * depth_.stepsPerPiece * depth_.stretch + position) * share.perStep;
+    share.perStep = divideUp(shape.width() * (encodedPiece_ ? p_.unit.termsPerWord : 1), tiles);
+    share.first = (place.tile * p_.panelRowsPerPiece() + rowInPiece(step)) * share.perStep;
     return share;
   }
 
   bool storesVectors() {
-    const sym::Expr vector = sym::index("vector", sym::ceilDiv(columns_, shape_.lanes));
-    const sym::Expr lane = sym::index("lane", shape_.lanes);
+    const int lanes = p_.shape.lanes;
+    const sym::Expr vector = sym::index("vector", sym::ceilDiv(columns_, lanes));
+    const sym::Expr lane = sym::index("lane", lanes);
     const sym::Expr offset = sym::substitute(w_.layouts()[group_.result].offsetOf(group_.position), c_.split);
-    return sym::strideOf(sym::substitute(offset, {{c_.column, vector * shape_.lanes + lane}}), lane) ==
-           sym::Expr(1);
+    return sym::strideOf(sym::substitute(offset, {{c_.column, vector * lanes + lane}}), lane) == sym::Expr(1);
   }
 
   void finishRow(const sym::Expr& row, TileShape shape, const std::function<Value(int64_t)>& sumOf) {
     const Emitter point = inBatch().at(c_.rows, row);
-    forEachColumnVector(w_, c_, point, panel_ * shape_.width(), shape, [&](int64_t v, Emitter vector) {
+    forEachColumnVector(w_, c_, point, panel_ * p_.shape.width(), shape, [&](int64_t v, Emitter vector) {
       vector.assume(reduction_, sumOf(v));
       vector.store(group_.result, group_.position, vector.emit(group_.body));
     });
@@ -283,23 +340,27 @@ class TiledContraction {
 
   KernelWriter& w_;
   const Group& group_;
+  const ContractionPlan& p_;
   const Contraction& c_;
+  const Depth& depth_;
+  const RowTiling& tiling_;
   ir::Scalar reduction_;
-  DType dtype_;
+  /// The unit of the tile that the epilogue reads.
+  ProductUnit totals_;
   sym::Expr rows_;
   sym::Expr columns_;
   KernelWriter::Address left_;
-  Depth depth_;
-  Blocking blocking_;
-  TileShape shape_;
-  sym::Expr panels_;
-  RowTiling tiling_;
 
-  /// Constant weights, or else what packs the right factor.
+  /// Packed weights, or else what packs the right factor.
   Value weights_;
   std::optional<PiecePacker> packer_;
   Value zeros_;
   Value partial_;
+
+  /// For a unit that rounds its factors.
+  Value encodedRows_;
+  Value encodedPiece_;
+  ir::Scalar floatSum_;
 
   /// The loops being written.
   sym::Expr batch_;
@@ -312,8 +373,10 @@ class TiledContraction {
 }  // namespace
 
 std::string writeContraction(KernelWriter& writer, const Group& group, const Contraction& contraction) {
-  const Contraction tiled = multipliesBytes(contraction) ? inWords(writer.plan(), contraction) : contraction;
-  return TiledContraction(writer, group, tiled).write();
+  const ContractionPlan plan = planContraction(writer.plan(), group, contraction, !writer.hasTasks());
+  TiledContraction(writer, group, plan).write();
+  writer.noteRate(plan.unit.rate);
+  return plan.toString();
 }
 
 }  // namespace kiln::schedule::cpu

@@ -6,6 +6,12 @@
 
 namespace kiln::schedule::cpu {
 
+sym::Exprs Depth::order() const {
+  sym::Exprs axes = taps;
+  axes.insert(axes.end(), run.axes.begin(), run.axes.end());
+  return axes;
+}
+
 Depth orderDepth(const Contraction& contraction, const sym::Expr& offset) {
   const auto fixedStride = [&](const sym::Expr& axis) -> std::optional<sym::Expr> {
     const auto stride = sym::strideOf(offset, axis);
@@ -40,9 +46,31 @@ void cutDepth(Depth& depth, int64_t pieceLength) {
     depth.stretch = divideUp(*length, *length % count == 0 ? count : fewest);
   }
   depth.stretches = sym::ceilDiv(depth.run.extent, depth.stretch);
+  groupSteps(depth, pieceLength);
+  if (depth.tapsInnermost) depth.stepsPerPiece = taps;
+}
+
+Depth flattenDepth(const Depth& depth, int64_t longest, int lanes) {
+  Depth flat{.run = {depth.order(), depth.total()}, .stride = 1, .stretch = longest};
+  if (const auto length = depth.total().constant()) {
+    const int64_t count = divideUp(*length, longest);
+    flat.stretch = roundUp(divideUp(*length, count), count == 1 ? 2 : lanes);
+  }
+  flat.stretches = sym::ceilDiv(flat.run.extent, flat.stretch);
+  return flat;
+}
+
+void groupSteps(Depth& depth, int64_t pieceLength) {
   const int64_t steps = typical(depth.steps());
-  const int64_t pieces = divideUp(steps, std::max<int64_t>(pieceLength / depth.stretch, 1));
-  depth.stepsPerPiece = depth.tapsInnermost ? taps : divideUp(steps, pieces);
+  depth.stepsPerPiece = divideUp(steps, divideUp(steps, std::max<int64_t>(pieceLength / depth.stretch, 1)));
+}
+
+std::optional<sym::Expr> strideAlong(const sym::Expr& offset, const sym::Exprs& axes) {
+  const sym::Expr position = sym::index("position", countOf(axes));
+  const sym::Exprs digits = sym::unflatten(position, sym::extentsOf(axes));
+  sym::Substitution values;
+  for (size_t i = 0; i < axes.size(); ++i) values[axes[i]] = digits[i];
+  return sym::strideOf(sym::recombine(sym::substitute(offset, values)), position);
 }
 
 void forEachStep(loop::Builder& builder, const Depth& depth, const sym::Expr& piece,

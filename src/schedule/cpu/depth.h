@@ -18,6 +18,8 @@ struct Depth {
   /// Steps go through the taps of a stretch, and not through the stretches of a tap. A piece is one stretch.
   bool tapsInnermost = false;
 
+  /// The axes, outermost first.
+  sym::Exprs order() const;
   sym::Expr steps() const { return countOf(taps) * stretches; }
   sym::Expr pieces() const { return sym::max(sym::ceilDiv(steps(), stepsPerPiece), 1); }
   sym::Expr total() const { return countOf(taps) * run.extent; }
@@ -40,6 +42,14 @@ Depth orderDepth(const Contraction& contraction, const sym::Expr& offset);
 
 /// Makes pieces of at most `pieceLength` terms, as equal as can be.
 void cutDepth(Depth& depth, int64_t pieceLength);
+
+/// The same terms as one run, in stretches of whole words and vectors that have at most `longest`.
+Depth flattenDepth(const Depth& depth, int64_t longest, int lanes);
+/// Makes pieces of whole stretches, with at most `pieceLength` terms unless one stretch has more.
+void groupSteps(Depth& depth, int64_t pieceLength);
+
+/// How far an offset moves with each flat position of `axes`, if it does so evenly.
+std::optional<sym::Expr> strideAlong(const sym::Expr& offset, const sym::Exprs& axes);
 
 void forEachStep(loop::Builder& builder, const Depth& depth, const sym::Expr& piece,
                  const loop::Builder::LoopBody& body);

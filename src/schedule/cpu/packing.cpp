@@ -64,21 +64,47 @@ std::optional<Tensor> viewRight(const Contraction& contraction, const sym::Exprs
   return tensor.view(sizes, strides, offset.offset());
 }
 
+std::optional<Tensor> viewWeights(const Plan& plan, Contraction contraction, const sym::Exprs& depth) {
+  const auto factor = matchFactor(inlineDerived(plan, contraction.right.whole));
+  if (!factor || factor->fill || !isFloat(factor->load.dtype()) || factor->load.dtype() == DType::F64)
+    return std::nullopt;
+  contraction.right = *factor;
+  return viewRight(contraction, depth);
+}
+
+bool canPackAhead(const Plan& plan, const Contraction& contraction, const sym::Exprs& depth) {
+  if (viewRight(contraction, depth)) return true;
+  sym::Exprs axes = contraction.batch;
+  axes.insert(axes.end(), depth.begin(), depth.end());
+  axes.push_back(contraction.column);
+  const auto isAxis = [&](const sym::Expr& symbol) { return std::ranges::count(axes, symbol) > 0; };
+  return isFixed(plan, contraction.right.load->tensor) && countOf(axes).isConstant() &&
+         std::ranges::all_of(freeSymbols(contraction.right.whole), isAxis);
+}
+
 loop::Value packRight(KernelWriter& writer, const Contraction& contraction, const sym::Exprs& depth,
                       TileShape shape, const std::string& origin) {
   if (auto view = viewRight(contraction, depth)) {
     return writer.addWeights({std::move(*view), shape.width(), shape.lanes, contraction.batch.size()});
   }
-  sym::Exprs axes = contraction.batch;
-  axes.insert(axes.end(), depth.begin(), depth.end());
-  axes.push_back(contraction.column);
-  const auto isAxis = [&](const sym::Expr& symbol) { return std::ranges::count(axes, symbol) > 0; };
-  if (!isFixed(writer.plan(), contraction.right.load->tensor) || !countOf(axes).isConstant() ||
-      !std::ranges::all_of(freeSymbols(contraction.right.whole), isAxis)) {
-    return {};
-  }
+  if (!canPackAhead(writer.plan(), contraction, depth)) return {};
   return writer.addressOf(packAtLoad(writer.plan(), contraction, depth, shape, origin), sym::Exprs{0})
       .pointer;
+}
+
+ir::Scalar loadFromPanels(Plan& plan, const Weights& panels, const sym::Expr& batch, const sym::Expr& row,
+                          const sym::Expr& column) {
+  const Tensor& source = panels.source;
+  const int64_t rows = source.shape()[panels.batchRank];
+  const int64_t columns = source.shape().back();
+  const int64_t width = panels.panelWidth;
+  const sym::Expr panel = sym::floorDiv(column, width);
+  const sym::Expr isLast = sym::max(panel + 1 - columns / width, 0);
+  const sym::Expr pitch = width - isLast * (width - roundUp(columns % width, panels.lanes));
+  const ir::Value flat = ir::makeValue({source.dtype(), {panels.byteCount() / byteSize(source.dtype())}});
+  plan.standIns[flat] = panels;
+  return load(flat, {(batch * roundUp(columns, panels.lanes) + panel * width) * rows + row * pitch +
+                     sym::mod(column, width)});
 }
 
 loop::Value addZeros(KernelWriter& writer, DType dtype, int64_t count) {
@@ -101,14 +127,7 @@ ir::Scalar readFromPanels(Plan& plan, const ir::Scalar& body) {
       return node;
     }
     const sym::Exprs at = inOrder(node->indices, order);
-    const int64_t width = weights.panelWidth;
-    const int64_t wholePanels = matrix.shape()[1] / width;
-    const int64_t lastWidth = roundUp(matrix.shape()[1] % width, weights.lanes);
-    const sym::Expr panel = sym::floorDiv(at[1], width);
-    const sym::Expr pitch = width - sym::max(panel + 1 - wholePanels, 0) * (width - lastWidth);
-    const ir::Value flat = ir::makeValue({tensor.dtype(), {weights.byteCount() / byteSize(tensor.dtype())}});
-    plan.standIns[flat] = weights;
-    return load(flat, {panel * matrix.shape()[0] * width + at[0] * pitch + sym::mod(at[1], width)});
+    return loadFromPanels(plan, weights, 0, at[0], at[1]);
   });
 }
 

@@ -1,6 +1,5 @@
 #include "schedule/cpu/piece_packer.h"
 
-#include "schedule/cpu/bytes.h"
 #include "schedule/cpu/packing.h"
 #include "schedule/estimate.h"
 
@@ -13,13 +12,8 @@ sym::Expr rightOffset(const Layouts& layouts, const Contraction& c) {
   return layouts[c.right.load->tensor].offsetOf(c.right.load->indices);
 }
 
-/// How far the right factor moves with each flat position of `axes`, if it does so evenly.
 std::optional<sym::Expr> rightStride(const Layouts& layouts, const Contraction& c, const sym::Exprs& axes) {
-  const sym::Expr term = sym::index("term", countOf(axes));
-  const sym::Exprs digits = sym::unflatten(term, sym::extentsOf(axes));
-  sym::Substitution values;
-  for (size_t i = 0; i < axes.size(); ++i) values[axes[i]] = digits[i];
-  return sym::strideOf(sym::recombine(sym::substitute(rightOffset(layouts, c), values)), term);
+  return strideAlong(rightOffset(layouts, c), axes);
 }
 
 sym::Exprs joined(sym::Exprs outer, const sym::Exprs& inner) {
@@ -38,14 +32,13 @@ bool hasTapsInnermost(const Layouts& layouts, const Contraction& c, const Depth&
 }
 
 PiecePacker::PiecePacker(KernelWriter& writer, const Contraction& contraction, const Depth& depth,
-                         TileShape widest)
+                         TileShape widest, int64_t termsPerElement)
     : w_(writer),
       c_(contraction),
       depth_(depth),
       widest_(widest),
       columns_(sym::extentOf(c_.column)),
-      transposed_(rightStride(w_.layouts(), c_, depth.run.axes) ==
-                      sym::Expr(c_.left.load.dtype() == DType::U8 ? kBytesPerWord : 1) &&
+      transposed_(rightStride(w_.layouts(), c_, depth.run.axes) == sym::Expr(termsPerElement) &&
                   sym::strideOf(rightOffset(w_.layouts(), c_), c_.column) != sym::Expr(1)),
       // A transposing copy writes whole squares.
       packed_(w_.reserveScratch(c_.right.whole.dtype(),
@@ -126,9 +119,8 @@ Prefetch PiecePacker::sourceAfter(const Emitter& batch, const sym::Expr& panel,
   const ir::Scalar& load = c_.right.load;
   const Layouts& layouts = w_.layouts();
   const sym::Expr offset = rightOffset(layouts, c_);
-  const auto alongDepth = rightStride(
-      layouts, c_,
-      depth_.tapsInnermost ? joined(depth_.run.axes, depth_.taps) : joined(depth_.taps, depth_.run.axes));
+  const auto alongDepth =
+      rightStride(layouts, c_, depth_.tapsInnermost ? joined(depth_.run.axes, depth_.taps) : depth_.order());
   const auto alongColumns = sym::strideOf(offset, c_.column);
   const int64_t bytes = typical(load->tensor->type.elementCount()) * byteSize(load.dtype());
   const int64_t cached = layouts.isTemporary(layouts[load->tensor].storage) ? w_.machine().level2Bytes

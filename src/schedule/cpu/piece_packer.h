@@ -15,8 +15,9 @@ bool hasTapsInnermost(const Layouts& layouts, const Contraction& contraction, co
 
 class PiecePacker {
  public:
-  /// `widest` is the shape of every panel but the last.
-  PiecePacker(KernelWriter& writer, const Contraction& contraction, const Depth& depth, TileShape widest);
+  /// `widest` is the shape of every panel but the last. An element of the factor may be a word of terms.
+  PiecePacker(KernelWriter& writer, const Contraction& contraction, const Depth& depth, TileShape widest,
+              int64_t termsPerElement);
 
   /// Gives the piece as [step][position in the stretch][column].
   loop::Value pack(const Emitter& batch, const sym::Expr& panel, const sym::Expr& piece, TileShape shape);

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "schedule/cpu/bytes.h"
 #include "schedule/cpu/schedules.h"
+#include "schedule/cpu/units/bytes.h"
+#include "schedule/cpu/units/unit.h"
 #include "schedule/estimate.h"
 #include "sym/bounds.h"
 
@@ -100,8 +101,8 @@ std::optional<Staged> stageLeft(Plan& plan, const Contraction& contraction, cons
   const bool strided =
       channel && plan.layouts[source].strides[*channel] != 1 &&
       (guarded || bytes || typical(sym::extentOf(contraction.column)) >= kColumnsWorthCopying);
-  if (!strided && source->type.dtype == dtype && (!bytes || canReadWords(plan, contraction)))
-    return std::nullopt;
+  const bool isRead = source->type.dtype == dtype || chooseUnit(plan, contraction).encoding;
+  if (!strided && isRead && (!bytes || canReadWords(plan, contraction))) return std::nullopt;
   return stageReordered(
       plan, left, dtype,
       channel ? orderEndingIn(source->type.shape.size(), *channel) : plan.layouts.orderOf(source));

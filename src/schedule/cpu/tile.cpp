@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "schedule/cpu/bytes.h"
 #include "schedule/estimate.h"
 #include "schedule/probes.h"
 
@@ -51,16 +50,16 @@ int64_t unrolling(const sym::Expr& steps, int64_t sums) {
 
 }  // namespace
 
-std::vector<TileShape> rankTiles(const Machine& machine, DType dtype, const sym::Expr& rows,
-                                 const sym::Expr& columns, bool evenRows, bool splitsFactors) {
-  const int lanes = fitLanes(machine.lanes(dtype), columns);
+std::vector<TileShape> rankTiles(const Machine& machine, const ProductUnit& unit, const sym::Expr& rows,
+                                 const sym::Expr& columns, bool evenRows) {
+  const int lanes = fitLanes(machine.lanes(unit.sum), columns);
   const int64_t rowCount = std::max<int64_t>(typical(rows), 1);
   // Unknown columns get the widest panels, since a narrower one can finish them.
   const int64_t vectorCount =
       divideUp(std::max<int64_t>(columns.constant().value_or(kMaxVectors * lanes), 1), lanes);
   std::multimap<double, TileShape> ranked;
   for (int64_t vectors = 1; vectors <= std::min<int64_t>(vectorCount, kMaxVectors); ++vectors) {
-    const int64_t factors = splitsFactors ? 2 * (vectors + 2) : vectors + 1;
+    const int64_t factors = vectors * unit.registersPerVector + unit.otherRegisters;
     const int64_t fitting = (machine.vectorRegisters - factors) / vectors;
     const int64_t height = std::min({fitting, evenRows ? kMaxRows : kMaxPointerRows, rowCount});
     const int64_t panels = vectorCount / vectors;
@@ -73,8 +72,14 @@ std::vector<TileShape> rankTiles(const Machine& machine, DType dtype, const sym:
   return shapes;
 }
 
-Tile::Tile(KernelWriter& writer, DType dtype, TileShape shape) : w_(writer), dtype_(dtype), shape_(shape) {
-  const Value zero = w_.constant({dtype, shape.lanes}, 0);
+Value isNotFinite(loop::Builder& builder, Value floats) {
+  const Value zero = builder.sub(floats, floats);
+  return builder.apply(loop::Arithmetic::Not, {builder.apply(loop::Arithmetic::Equal, {zero, zero})});
+}
+
+Tile::Tile(KernelWriter& writer, const ProductUnit& unit, TileShape shape)
+    : w_(writer), unit_(unit), shape_(shape) {
+  const Value zero = w_.constant({unit.sum, shape.lanes}, 0);
   for (int64_t i = 0; i < shape.rows * shape.vectors; ++i) sums_.push_back(w_.variable(zero));
 }
 
@@ -92,23 +97,50 @@ void Tile::accumulate(std::span<const Value> rows, const sym::Expr& stride, Valu
       std::vector<Value> weights;
       for (int64_t v = 0; v < shape_.vectors; ++v) {
         weights.push_back(
-            w_.cast(dtype_, w_.load(panel, step * shape_.width() + v * shape_.lanes, shape_.lanes)));
+            w_.cast(unit_.word, w_.load(panel, step * shape_.width() + v * shape_.lanes, shape_.lanes)));
       }
       for (int64_t r = 0; r < shape_.rows; ++r) {
-        const bool bytes = rows[r].type.dtype == DType::U8;
-        const Value element = bytes ? w_.load(rows[r], step * stride, kBytesPerWord)
-                                    : w_.broadcast(w_.load(rows[r], step * stride), shape_.lanes);
+        const bool dots = unit_.termsPerWord > 1;
+        const Value terms =
+            w_.cast(unit_.term, w_.load(rows[r], step * stride, static_cast<int>(unit_.termsPerWord)));
+        const Value element = dots ? terms : w_.broadcast(terms, shape_.lanes);
         for (int64_t v = 0; v < shape_.vectors; ++v) {
           const Value before = sum(r, v);
           w_.write(sums_[r * shape_.vectors + v],
-                   bytes ? w_.byteDot(element, weights[v], before) : w_.mulAdd(element, weights[v], before));
+                   dots ? w_.dot(element, weights[v], before) : w_.mulAdd(element, weights[v], before));
         }
       }
     }
   });
 }
 
+void Tile::scale(std::span<const Value> rowScales, Value columnScales, Value before,
+                 const std::function<void(int64_t, Value)>& take) {
+  for (int64_t r = 0; r < shape_.rows; ++r) {
+    const Value ofRow = w_.load(rowScales[r], 0);
+    for (int64_t v = 0; v < shape_.vectors; ++v) {
+      const int64_t i = r * shape_.vectors + v;
+      const Value scaled = w_.mul(w_.cast(DType::F32, sum(r, v)), ofRow);
+      const Value ofColumns = w_.load(columnScales, v * shape_.lanes, shape_.lanes);
+      take(i, before ? w_.mulAdd(scaled, ofColumns, w_.load(before, i * shape_.lanes, shape_.lanes))
+                     : w_.mul(scaled, ofColumns));
+    }
+  }
+}
+
+Value Tile::mayNotBeFinite() {
+  std::vector<Value> terms;
+  for (int64_t i = 0; i < std::max(shape_.rows, shape_.vectors); ++i)
+    terms.push_back(sum(i % shape_.rows, i % shape_.vectors));
+  for (size_t i = 0; i + 1 < terms.size(); i += 2) terms.push_back(w_.add(terms[i], terms[i + 1]));
+  return w_.any(isNotFinite(w_, terms.back()));
+}
+
 Value Tile::sum(int64_t row, int64_t vector) { return w_.read(sums_[row * shape_.vectors + vector]); }
+
+void Tile::load(Value pointer) {
+  for (int64_t i = 0; i < std::ssize(sums_); ++i) set(i, w_.load(pointer, i * shape_.lanes, shape_.lanes));
+}
 
 void Tile::add(Value pointer) {
   for (int64_t i = 0; i < std::ssize(sums_); ++i)

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "schedule/kernel_writer.h"
+#include "schedule/cpu/units/unit.h"
 
 // The micro-kernel of every contraction: a tile of sums that stays in registers.
 
@@ -19,10 +19,11 @@ struct TileShape {
 };
 
 /// Shapes for covering `rows` by `columns`, from the fewest cycles to the most. Rows that are not evenly
-/// spaced need a pointer register each, which limits their number. With `splitsFactors`, each factor takes
-/// two registers.
-std::vector<TileShape> rankTiles(const Machine& machine, DType dtype, const sym::Expr& rows,
-                                 const sym::Expr& columns, bool evenRows, bool splitsFactors = false);
+/// spaced need a pointer register each, which limits their number.
+std::vector<TileShape> rankTiles(const Machine& machine, const ProductUnit& unit, const sym::Expr& rows,
+                                 const sym::Expr& columns, bool evenRows);
+
+loop::Value isNotFinite(loop::Builder& builder, loop::Value floats);
 
 /// Weights to fetch while a tile is summed: `perStep` elements for each step, from element `first` on.
 struct Prefetch {
@@ -42,21 +43,30 @@ struct Prefetch {
 class Tile {
  public:
   /// Starts at zero.
-  Tile(KernelWriter& writer, DType dtype, TileShape shape);
+  Tile(KernelWriter& writer, const ProductUnit& unit, TileShape shape);
 
   /// For each of `steps` steps, adds rows[r][step * stride] * panel[step][column] to every sum.
-  /// Rows of bytes give a word of them at each step. See bytes.h.
+  /// A row gives a word of the unit's terms at each step.
   void accumulate(std::span<const loop::Value> rows, const sym::Expr& stride, loop::Value panel,
                   const sym::Expr& steps, const Prefetch& prefetch);
 
+  /// Gives each vector of sums as floats, in row-major order: times the scales of its row and its columns,
+  /// and plus what `before` holds, if that is given.
+  void scale(std::span<const loop::Value> rowScales, loop::Value columnScales, loop::Value before,
+             const std::function<void(int64_t, loop::Value)>& take);
+  /// True if a whole row or a whole column is not finite.
+  loop::Value mayNotBeFinite();
+
   loop::Value sum(int64_t row, int64_t vector);
+  void set(int64_t position, loop::Value sums) { w_.write(sums_[position], sums); }
   /// From and to row-major memory as wide as the tile.
+  void load(loop::Value pointer);
   void add(loop::Value pointer);
   void store(loop::Value pointer);
 
  private:
   KernelWriter& w_;
-  DType dtype_;
+  ProductUnit unit_;
   TileShape shape_;
   std::vector<loop::Value> sums_;
 };

@@ -34,7 +34,7 @@ class WinogradConvolution {
         points_(int64_t{m + 2} * (m + 2)),
         grid_(g_.patchGrid(m)),
         patches_(sym::product(grid_)),
-        shape_(rankTiles(plan.machine, DType::F32, patches_, g_.columns, true).front()),
+        shape_(rankTiles(plan.machine, plainUnit(DType::F32), patches_, g_.columns, true).front()),
         pitch_(roundUp(g_.channels, kLineElements) | kLineElements),
         fused_(fused),
         tiling_(patches_, shape_, blockPatches(),
@@ -213,7 +213,7 @@ class WinogradConvolution {
           rows.push_back(w.offset(input, point * inputPlane() + (tiling_.row(place, i) - first_) * pitch_));
         }
         if (fused_) prefetchNextBlock(w, place, point, panel);
-        Tile tile(w, DType::F32, {place.height, shape.vectors, shape.lanes});
+        Tile tile(w, plainUnit(DType::F32), {place.height, shape.vectors, shape.lanes});
         tile.accumulate(rows, 1, weights, g_.channels,
                         {w.offset(weights, planeWeights + place.tile * g_.channels * perStep), perStep});
         tile.store(w.offset(products_, point * productPlane() + (place.start - first_) * shape.width()));
@@ -266,7 +266,7 @@ class WinogradConvolution {
         for (int64_t i = 0; i < std::ssize(outputs); ++i)
           finishOutput(w, columns, corner, i / m_, i % m_, outputs[i]);
       });
-      w.branch(check.failed(), [&] { redoDirectly(w, corner, panel, shape); });
+      w.rarely(check.failed(), [&] { redoDirectly(w, corner, panel, shape); });
     });
   }
 
@@ -274,7 +274,7 @@ class WinogradConvolution {
   void redoDirectly(KernelWriter& w, const sym::Exprs& corner, const sym::Expr& panel,
                     TileShape shape) const {
     w.repeat("down", m_, [&](const sym::Expr& down) {
-      Tile tile(w, DType::F32, {m_, shape.vectors, shape.lanes});
+      Tile tile(w, plainUnit(DType::F32), {m_, shape.vectors, shape.lanes});
       w.repeat("tap", 9, [&](const sym::Expr& tap) {
         std::vector<Value> pixels;
         for (int64_t across = 0; across < m_; ++across)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "schedule/cpu/units/unit.h"
 #include "schedule/cpu/winograd_weights.h"
 #include "schedule/derived.h"
 #include "schedule/estimate.h"
@@ -37,6 +38,7 @@ std::optional<Geometry> matchGeometry(const Contraction& c, const Plan& plan) {
   geometry.columns = sym::extentOf(c.column).constant().value_or(0);
   if (geometry.channels < plan.machine.lanes(DType::F32) || geometry.columns == 0) return std::nullopt;
   if (promisesExactSums(plan, c, geometry)) return std::nullopt;
+  geometry.directRate = chooseUnit(plan, c).rate;
   return geometry;
 }
 
@@ -54,8 +56,8 @@ std::vector<int> rankPatchSides(const Geometry& g, const Machine& machine) {
     return points * channels * columns * std::max(uses / (2 * lanes), weightCycles);
   };
   // Transformed weights also cost memory and time at load, which a small gain does not repay.
-  constexpr double kLeastGain = 1.75;
-  std::multimap<double, int> ranked{{productCycles(9, countAt(1)) / kLeastGain, 0}};
+  const double leastGain = g.directRate > 1 ? 1.5 : 1.75;
+  std::multimap<double, int> ranked{{productCycles(9, countAt(1)) / g.directRate / leastGain, 0}};
   for (const int m : {2, 4}) {
     const double points = (m + 2) * (m + 2);
     ranked.emplace(productCycles(points, countAt(m)) + countAt(m) * points * 4 * (channels + columns) / lanes,

@@ -24,6 +24,8 @@ struct Geometry {
   sym::Exprs depth;
   int64_t channels = 0;
   int64_t columns = 0;
+  /// Of the unit that a direct convolution would take.
+  double directRate = 1;
 
   sym::Exprs patchGrid(int m) const {
     return {sym::extentOf(image), sym::ceilDiv(sym::extentOf(output[0]), m),

@@ -89,13 +89,9 @@ std::optional<Tensor> sampleWeights(const ir::Scalar& element, const Contraction
   return isKnown ? std::optional(eval::materialize({axes, body}, {})) : std::nullopt;
 }
 
-std::optional<Tensor> knownWeights(const Plan& plan, Contraction c, const Geometry& g) {
-  const ir::Scalar element = inlineDerived(plan, c.right.whole);
-  if (const auto factor = matchFactor(element); factor && !factor->fill) {
-    c.right = *factor;
-    if (auto view = viewRight(c, g.depth)) return view;
-  }
-  return sampleWeights(inlineDerived(plan, element), c, g);
+std::optional<Tensor> knownWeights(const Plan& plan, const Contraction& c, const Geometry& g) {
+  if (auto view = viewWeights(plan, c, g.depth)) return view;
+  return sampleWeights(inlineDerived(plan, inlineDerived(plan, c.right.whole)), c, g);
 }
 
 }  // namespace

@@ -24,22 +24,24 @@ class Models:
     def __init__(self) -> None:
         self._loaded: dict[Path, _runtime.Model] = {}
 
-    def compile_or_load(self, module: _compiler.Module, device: torch.device) -> _runtime.Model:
+    def compile_or_load(
+        self, module: _compiler.Module, device: torch.device, precision: str
+    ) -> _runtime.Model:
         target = _target_for(device)
-        path = cache_folder("torch") / f"{_key(module, target)}.so"
+        path = cache_folder("torch") / f"{_key(module, target, precision)}.so"
         if path not in self._loaded:
-            artifact = _artifact_at(path, module, target)
+            artifact = _artifact_at(path, module, target, precision)
             self._loaded[path] = _runtime.Model(artifact, torch.get_num_threads(), device.index or 0)
         return self._loaded[path]
 
 
-def _artifact_at(path: Path, module: _compiler.Module, target: str) -> _runtime.Artifact:
+def _artifact_at(path: Path, module: _compiler.Module, target: str, precision: str) -> _runtime.Artifact:
     with contextlib.suppress(ArtifactError, OSError):
         artifact = _runtime.Artifact.open(os.fsencode(path))
         artifact.check_weights()
         os.utime(path)
         return artifact
-    artifact = module.compile(target, _OPT_LEVEL, Plan(), None, warn)
+    artifact = module.compile(target, _OPT_LEVEL, precision, Plan(), None, warn)
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         artifact.save(os.fsencode(path))
@@ -56,7 +58,7 @@ def _target_for(device: torch.device) -> str:
     return f"cuda:sm_{major}{minor}"
 
 
-def _key(module: _compiler.Module, target: str) -> str:
+def _key(module: _compiler.Module, target: str, precision: str) -> str:
     """The module's text holds a hash of each weight."""
-    machine = platform.machine(), sorted(torch.cpu.get_capabilities().items()), target
+    machine = platform.machine(), sorted(torch.cpu.get_capabilities().items()), target, precision
     return hashlib.sha256(ascii((_compiler.build_id(), machine, module.text())).encode()).hexdigest()

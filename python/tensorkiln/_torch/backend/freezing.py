@@ -11,7 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from ... import _compiler
 from ..tensors import Constants
 from .cache import Models
-from .launcher import Program, operand_maker, result_maker
+from .launcher import Program, operand_maker, precision_on, result_maker
 from .region import Region
 
 _Stamp = tuple[int, int]
@@ -47,7 +47,7 @@ class FrozenLauncher:
         self._results = [result_maker(node.meta["val"]) for node in region.results]
         self._weights = {position for position, node in enumerate(region.arguments) if node in weights}
         self._parameters: list[int] | None = None
-        self._instances: dict[tuple[int, ...], _Frozen] = {}
+        self._instances: dict[object, _Frozen] = {}
         self._lock = threading.Lock()
 
     def run(self, arguments: Sequence[Any]) -> list[torch.Tensor]:
@@ -60,7 +60,7 @@ class FrozenLauncher:
     def _frozen_for(self, arguments: Sequence[Any]) -> _Frozen:
         if self._parameters is None:
             self._parameters = [i for i in self._weights if isinstance(arguments[i], torch.nn.Parameter)]
-        instance = tuple([arguments[position].data_ptr() for position in self._parameters])
+        instance = precision_on(self._device), *[arguments[i].data_ptr() for i in self._parameters]
         if frozen := self._instances.get(instance):
             changed = frozen.changed(arguments)
             if not changed:
@@ -84,7 +84,7 @@ class FrozenLauncher:
         results, _ = builder.include(self._module, values, {})
         module = builder.finish_module(inputs, dict(zip(self._module.output_names(), results, strict=True)))
         return _Frozen(
-            Program(module, self._device, Models()),
+            Program(module, self._device, Models(), precision_on(self._device)),
             {i: _stamp_of(arguments[i]) for i in self._weights},
             {i: StorageWeakRef(arguments[i].untyped_storage()) for i in self._weights},
         )

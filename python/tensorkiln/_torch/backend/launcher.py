@@ -1,5 +1,6 @@
 """Runs a region on PyTorch's tensors."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,22 +17,25 @@ class Launcher:
     def __init__(self, region: Region, models: Models) -> None:
         self._operands = [operand_maker(node.meta["val"]) for node in region.arguments]
         self._results = [result_maker(node.meta["val"]) for node in region.results]
-        self._program = Program(region.finish(), region.device, models)
+        self._device = region.device
+        self._program_at = functools.cache(functools.partial(Program, region.finish(), region.device, models))
+        self._program_at(precision_on(region.device))
 
     def run(self, arguments: Sequence[Any]) -> list[torch.Tensor]:
-        outputs = self._program.run(
-            [make(each) for make, each in zip(self._operands, arguments, strict=True)]
-        )
+        program = self._program_at(precision_on(self._device))
+        outputs = program.run([make(each) for make, each in zip(self._operands, arguments, strict=True)])
         return [make(output) for make, output in zip(self._results, outputs, strict=False)]
 
 
 class Program:
     """A compiled module. Its outputs are in memory that is not PyTorch's."""
 
-    def __init__(self, module: _compiler.Module, device: torch.device, models: Models) -> None:
+    def __init__(
+        self, module: _compiler.Module, device: torch.device, models: Models, precision: str
+    ) -> None:
         self._device = device
         self._names = list(module.input_dtypes())
-        self._model = models.compile_or_load(module, device)
+        self._model = models.compile_or_load(module, device, precision)
 
     def run(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         model = self._model
@@ -49,6 +53,12 @@ class Program:
             torch.from_numpy(array).view(torch.bfloat16) if is_bfloat16 else torch.from_numpy(array)
             for array, is_bfloat16 in outputs
         ]
+
+
+def precision_on(device: torch.device) -> str:
+    """What `torch.set_float32_matmul_precision` has set. PyTorch does not compile again when it changes."""
+    backend: Any = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
+    return {"tf32": "high", "bf16": "medium"}.get(backend.matmul.fp32_precision, "highest")
 
 
 def operand_maker(example: Any) -> Callable[[Any], torch.Tensor]:

@@ -1,4 +1,4 @@
-#include "codegen/llvm_byte_dot.h"
+#include "codegen/llvm_dot.h"
 
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/IntrinsicsAArch64.h>
@@ -24,6 +24,10 @@ intrinsic::ID byteDotOf(const Target& target, int lanes) {
     if (lanes == 4) return intrinsic::x86_avx512_vpdpbusd_128;
   }
   return intrinsic::not_intrinsic;
+}
+
+bool hasByteDot(const Target& target, int lanes) {
+  return byteDotOf(target, lanes) != intrinsic::not_intrinsic;
 }
 
 intrinsic::ID pairDotOf(const Target& target, int lanes) {
@@ -80,22 +84,56 @@ Value* dotSigned(llvm::IRBuilderBase& b, Value* bytes, Value* words, Value* sums
   return b.CreateSub(dot(sums, b.CreateXor(inParts(b, bytes, 8), lowest)), excess);
 }
 
-}  // namespace
-
-bool hasByteDot(const Target& target, int lanes) {
-  return byteDotOf(target, lanes) != intrinsic::not_intrinsic;
+Value* dotBytes(llvm::IRBuilderBase& b, const Target& target, Value* bytes, Value* words, Value* sums) {
+  const int lanes = lanesOf(sums);
+  if (const intrinsic::ID id = byteDotOf(target, lanes))
+    return b.CreateIntrinsic(sums->getType(), id, {sums, inParts(b, bytes, 8), inParts(b, words, 8)});
+  if (lanes == 4 && has(target, "dotprod")) return dotSigned(b, bytes, words, sums);
+  return dotWidened(b, target, bytes, words, sums);
 }
 
-Value* emitByteDot(llvm::IRBuilderBase& builder, const Target& target, Value* bytes, Value* words,
-                   Value* sums) {
+Value* dotShorts(llvm::IRBuilderBase& b, const Target& target, Value* shorts, Value* words, Value* sums) {
   const int lanes = lanesOf(sums);
-  Value* repeated = builder.CreateVectorSplat(lanes, builder.CreateBitCast(bytes, builder.getInt32Ty()));
-  if (const intrinsic::ID id = byteDotOf(target, lanes)) {
-    return builder.CreateIntrinsic(sums->getType(), id,
-                                   {sums, inParts(builder, repeated, 8), inParts(builder, words, 8)});
-  }
-  if (lanes == 4 && has(target, "dotprod")) return dotSigned(builder, repeated, words, sums);
-  return dotWidened(builder, target, repeated, words, sums);
+  Value* left = inParts(b, shorts, 16);
+  Value* right = inParts(b, words, 16);
+  if (!hasByteDot(target, lanes))
+    return b.CreateAdd(sums, b.CreateIntrinsic(sums->getType(), pairDotOf(target, lanes), {left, right}));
+  const intrinsic::ID id = lanes == 16  ? intrinsic::x86_avx512_vpdpwssd_512
+                           : lanes == 8 ? intrinsic::x86_avx512_vpdpwssd_256
+                                        : intrinsic::x86_avx512_vpdpwssd_128;
+  return b.CreateIntrinsic(sums->getType(), id, {sums, left, right});
+}
+
+Value* dotBfloats(llvm::IRBuilderBase& b, Value* bfloats, Value* words, Value* sums) {
+  const int lanes = lanesOf(sums);
+  llvm::Type* halves = llvm::FixedVectorType::get(b.getBFloatTy(), 2 * lanes);
+  const intrinsic::ID id = lanes == 16  ? intrinsic::x86_avx512bf16_dpbf16ps_512
+                           : lanes == 8 ? intrinsic::x86_avx512bf16_dpbf16ps_256
+                                        : intrinsic::x86_avx512bf16_dpbf16ps_128;
+  return b.CreateIntrinsic(sums->getType(), id,
+                           {sums, b.CreateBitCast(bfloats, halves), b.CreateBitCast(words, halves)});
+}
+
+}  // namespace
+
+void describeDots(Target& target) {
+  schedule::Machine& machine = target.machine;
+  const int lanes = machine.lanes(DType::I32);
+  const bool isZen = target.cpu.starts_with("znver");
+  machine.dotsBytes = hasByteDot(target, lanes);
+  if (pairDotOf(target, lanes) == intrinsic::not_intrinsic) return;
+  // Without VNNI each product needs an addition too. Zen has pipes to spare for it, and Intel's AVX-512 none.
+  machine.shortRate = machine.dotsBytes || isZen || !has(target, "fma") ? 2 : lanes == 8 ? 1.5 : 1;
+  // Intel's runs no faster than its multiply-add.
+  if (isZen && has(target, "avx512bf16")) machine.bfloatRate = 2;
+}
+
+Value* emitDot(llvm::IRBuilderBase& builder, const Target& target, DType term, Value* terms, Value* words,
+               Value* sums) {
+  Value* repeated =
+      builder.CreateVectorSplat(lanesOf(sums), builder.CreateBitCast(terms, builder.getInt32Ty()));
+  if (term == DType::BF16) return dotBfloats(builder, repeated, words, sums);
+  return (term == DType::I16 ? dotShorts : dotBytes)(builder, target, repeated, words, sums);
 }
 
 }  // namespace kiln::codegen

@@ -1,9 +1,10 @@
-#include "schedule/cpu/bytes.h"
+#include "schedule/cpu/units/bytes.h"
 
 #include <cstring>
 
 #include "schedule/cpu/depth.h"
 #include "schedule/cpu/packing.h"
+#include "schedule/cpu/units/unit.h"
 #include "schedule/estimate.h"
 
 namespace kiln::schedule::cpu {
@@ -73,6 +74,18 @@ bool multipliesBytes(const Contraction& c) {
          c.right.load.dtype() == DType::I8;
 }
 
+ProductUnit byteUnit(const Machine& machine) {
+  // Without the instruction, each factor is split into its even and odd bytes.
+  return {.name = "u8",
+          .term = DType::U8,
+          .word = DType::I32,
+          .sum = DType::I32,
+          .termsPerWord = kBytesPerWord,
+          .rate = machine.dotsBytes ? 4 : std::max(machine.shortRate, 1.0),
+          .registersPerVector = machine.dotsBytes ? 1 : 2,
+          .otherRegisters = machine.dotsBytes ? 1 : 4};
+}
+
 bool canReadWords(const Plan& plan, const Contraction& contraction) {
   return plan.layouts.isTemporary(plan.layouts[contraction.left.load->tensor].storage) ||
          sym::mod(splitDepth(plan, contraction).run.extent, kBytesPerWord) == 0;
@@ -92,9 +105,7 @@ Contraction inWords(Plan& plan, const Contraction& contraction) {
   for (const sym::Expr& axis : depth.run.axes) start[axis] = axis == depth.run.innermost() ? first : 0;
   result.left.whole = result.left.load = substitute(contraction.left.load, start);
 
-  sym::Exprs order = depth.taps;
-  order.insert(order.end(), depth.run.axes.begin(), depth.run.axes.end());
-  if (const auto view = viewRight(contraction, order)) {
+  if (const auto view = viewRight(contraction, depth.order())) {
     sym::Exprs axes = result.batch;
     axes.insert(axes.end(), result.depth.begin(), result.depth.end());
     axes.push_back(result.column);

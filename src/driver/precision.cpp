@@ -1,0 +1,42 @@
+#include "driver/precision.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "ops/conv.h"
+#include "ops/matmul.h"
+#include "passes/narrow_factors.h"
+
+namespace kiln::driver {
+namespace {
+
+Precision precisionOfProducts(const ir::Module& module) {
+  bool hasHalves = false;
+  forEachNode(module, [&](const ir::Node& node) {
+    for (const ir::Value& input : node.inputs)
+      hasHalves |= precisionOf(input->type.dtype) != Precision::Highest;
+  });
+  if (!hasHalves) return Precision::Highest;
+  constexpr std::array kProducts{&ops::kMatMul, &ops::kWideningMatMul, &ops::kMixedMatMul, &ops::kConv,
+                                 &ops::kConvTranspose};
+  std::optional<Precision> strictest;
+  forEachNode(passes::narrowFactors(module), [&](const ir::Node& node) {
+    if (std::ranges::count(kProducts, node.op) == 0 || !isFloat(node.outputs[0]->type.dtype)) return;
+    for (const ir::Value& factor : std::span(node.inputs).first(2))
+      strictest = std::min(strictest.value_or(Precision::Medium), precisionOf(factor->type.dtype));
+  });
+  return strictest.value_or(Precision::Highest);
+}
+
+}  // namespace
+
+void applyPrecision(schedule::Machine& machine, Precision asked, const ir::Module& module) {
+  if (machine.gpu) {
+    if (machine.gpu->tf32) asked = std::max(asked, Precision::High);
+    machine.gpu->tf32 = asked != Precision::Highest;
+  }
+  machine.precision = std::max(asked, precisionOfProducts(module));
+}
+
+}  // namespace kiln::driver

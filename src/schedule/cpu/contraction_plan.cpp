@@ -1,0 +1,200 @@
+#include "schedule/cpu/contraction_plan.h"
+
+#include <algorithm>
+
+#include "schedule/cpu/encoded_weights.h"
+#include "schedule/cpu/packing.h"
+#include "schedule/cpu/piece_packer.h"
+#include "schedule/cpu/units/bytes.h"
+#include "schedule/derived.h"
+#include "schedule/estimate.h"
+
+namespace kiln::schedule::cpu {
+namespace {
+
+/// Rows in a block when each block reads the weights again from beyond the level 2 cache.
+constexpr int64_t kStreamingBlockRows = 256;
+/// Work is cut into at least this many tasks, if each then still has this many multiply-adds.
+constexpr int64_t kWantedTasks = 8;
+constexpr int64_t kMinTaskWork = 1 << 16;
+constexpr size_t kTunedShapes = 3;
+
+/// What the cost model chooses, and tuning may overrule.
+struct Blocking {
+  TileShape shape;
+  int64_t pieceBytes = 0;
+  int64_t blockRows = 0;
+
+  std::string toString() const {
+    return fmt::format("tile {}x{} piece {} block {}", shape.rows, shape.width(), pieceBytes, blockRows);
+  }
+};
+
+std::string sizesOf(const Contraction& c) {
+  return sym::toString(
+      sym::Exprs{countOf(c.batch), countOf(c.rows), sym::extentOf(c.column), countOf(c.depth)});
+}
+
+sym::Expr leftOffset(const Layouts& layouts, const Contraction& c) {
+  return layouts[c.left.load->tensor].offsetOf(c.left.load->indices);
+}
+
+class ContractionPlanner {
+ public:
+  ContractionPlanner(Plan& plan, const Group& group, const Contraction& contraction, ProductUnit unit,
+                     bool ownsLaunch)
+      : plan_(plan),
+        machine_(plan.machine),
+        group_(group),
+        unit_(unit),
+        c_(unit.term == DType::U8 ? inWords(plan, contraction) : contraction),
+        ownsLaunch_(ownsLaunch),
+        rows_(countOf(c_.rows)),
+        columns_(sym::extentOf(c_.column)),
+        source_(orderDepth(c_, leftOffset(plan.layouts, c_))) {}
+
+  /// Absent if the unit cannot encode the weights.
+  std::optional<ContractionPlan> run() {
+    const bool isPrepacked =
+        unit_.encoding ? isFixed(plan_, c_.right.load->tensor) : canPackAhead(plan_, c_, source_.order());
+    std::optional<Tensor> encodedWeights;
+    Depth depth = source_;
+    if (unit_.encoding) {
+      depth = flattenDepth(source_, unit_.isScaled() ? unit_.encoding->scaledStretch : kLongestStretch,
+                           machine_.lanes(DType::F32));
+      if (isPrepacked) {
+        encodedWeights = encodeWeights(plan_, {unit_, depth}, *viewWeights(plan_, c_, source_.order()));
+        if (!encodedWeights) return std::nullopt;
+      }
+    }
+
+    const Blocking blocking = chooseBlocking();
+    const TileShape shape = blocking.shape;
+    const int64_t pieceRows =
+        std::max<int64_t>(blocking.pieceBytes / (shape.width() * byteSize(unit_.word)), 1);
+    if (unit_.encoding) {
+      groupSteps(depth, pieceRows * unit_.termsPerWord);
+    } else {
+      depth.tapsInnermost = !isPrepacked && hasTapsInnermost(plan_.layouts, c_, depth);
+      cutDepth(depth, pieceRows);
+    }
+    const RowTiling tiling(rows_, shape, blocking.blockRows, minBlocks(shape));
+    return ContractionPlan{c_,          unit_,         source_, depth, shape, tiling, rowSource(tiling),
+                           isPrepacked, encodedWeights};
+  }
+
+ private:
+  static constexpr int64_t kLongestStretch = 1024;
+
+  int64_t panelBytes(int64_t width) const {
+    return typical(source_.total()) * width * byteSize(unit_.encoding ? unit_.term : unit_.word);
+  }
+
+  ContractionPlan::Rows rowSource(const RowTiling& tiling) const {
+    using enum ContractionPlan::Rows;
+    if (!unit_.encoding) return AsStored;
+    const bool hasEnoughBlocks = typical(countOf(c_.batch) * tiling.blocks()) >= kWantedTasks;
+    const bool blockStaysCached = panelBytes(tiling.blockRows()) <= machine_.level2Bytes / 2;
+    return !ownsLaunch_ || (hasEnoughBlocks && blockStaysCached) ? EncodedInTask : EncodedFirst;
+  }
+
+  /// Threads take neighbouring tasks. With one block they share out the panels, and each weight is read once;
+  /// with many they share out the rows, and activations stay with the core that made them.
+  int64_t blockRows(TileShape shape) const {
+    const int64_t weightBytes = panelBytes(typical(columns_));
+    const int64_t rowBytes = (typical(source_.run.extent) + typical(columns_)) * byteSize(unit_.sum);
+    const bool weightsStayCached =
+        isFixed(plan_, c_.right.load->tensor) && weightBytes <= machine_.level2Bytes / 2;
+    if (!weightsStayCached || typical(rows_) * rowBytes <= weightBytes) return kStreamingBlockRows;
+    return std::clamp<int64_t>(machine_.level2Bytes / 16 / rowBytes, 4 * shape.rows, kStreamingBlockRows);
+  }
+
+  int64_t minBlocks(TileShape shape) const {
+    if (!ownsLaunch_) return 1;
+    const int64_t others = typical(countOf(c_.batch) * sym::ceilDiv(columns_, shape.width()));
+    const int64_t affordable =
+        typical(rows_) / divideUp(kMinTaskWork, typical(source_.total()) * shape.width());
+    return std::min(divideUp(kWantedTasks, others), affordable);
+  }
+
+  Blocking chooseBlocking() {
+    const bool even = unit_.encoding ? source_.total().isConstant() : rowsAreEven(plan_.layouts, c_);
+    std::vector<TileShape> shapes = rankTiles(machine_, unit_, rows_, columns_, even);
+    const auto& shared = plan_.sharedPanels;
+    const std::optional<Tensor>& constant = c_.right.load->tensor->constant;
+    if (constant && shared.contains(constant->data())) {
+      const auto differs = [&](TileShape shape) {
+        return shape.width() != shared.at(constant->data()).panelWidth;
+      };
+      if (!std::ranges::all_of(shapes, differs)) std::erase_if(shapes, differs);
+    }
+    std::vector<Blocking> candidates;
+    for (const TileShape shape : std::span(shapes).first(std::min(shapes.size(), kTunedShapes))) {
+      candidates.push_back({shape, machine_.level2Bytes / 8, blockRows(shape)});
+    }
+    const Blocking best = candidates.front();
+    if (panelBytes(best.shape.width()) > machine_.level1Bytes / 2) {
+      candidates.push_back({best.shape, machine_.level1Bytes / 2, best.blockRows});
+      candidates.push_back({best.shape, 2 * best.pieceBytes, best.blockRows});
+    }
+    if (typical(rows_) > best.blockRows / 2)
+      candidates.push_back({best.shape, best.pieceBytes, best.blockRows / 2});
+    if (typical(rows_) > best.blockRows)
+      candidates.push_back({best.shape, best.pieceBytes, 4 * best.blockRows});
+
+    Decision decision{
+        fmt::format("contraction {} {} taps {}", unit_.name, sizesOf(c_), countOf(source_.taps)),
+        {},
+        group_.origins};
+    for (const Blocking& candidate : candidates) decision.candidates.push_back(candidate.toString());
+    return candidates[plan_.choices.pick(std::move(decision))];
+  }
+
+  Plan& plan_;
+  const Machine& machine_;
+  const Group& group_;
+  ProductUnit unit_;
+  Contraction c_;
+  bool ownsLaunch_;
+  sym::Expr rows_;
+  sym::Expr columns_;
+  Depth source_;
+};
+
+}  // namespace
+
+sym::Expr ContractionPlan::panelRowOf(const sym::Expr& step) const {
+  if (unit.encoding) return step * layout().panelRowsPerStep();
+  return isPrepacked ? depth.positionOf(step) : step * depth.stretch;
+}
+
+int64_t ContractionPlan::panelRowsPerPiece() const {
+  return depth.stepsPerPiece * (unit.encoding ? layout().panelRowsPerStep() : depth.stretch);
+}
+
+sym::Expr ContractionPlan::panelRows() const {
+  return unit.encoding ? panelRowOf(depth.steps()) : depth.total();
+}
+
+std::string ContractionPlan::toString() const {
+  const std::string dots = unit.term == DType::U8 ? " of byte dots"
+                           : unit.encoding        ? fmt::format(" of {} dots", unit.name)
+                                                  : "";
+  return fmt::format("contraction {} tile {}x{}{}", sizesOf(contraction), shape.rows, shape.width(), dots);
+}
+
+ContractionPlan planContraction(Plan& plan, const Group& group, const Contraction& contraction,
+                                bool ownsLaunch) {
+  const auto with = [&](const ProductUnit& unit) {
+    return ContractionPlanner(plan, group, contraction, unit, ownsLaunch).run();
+  };
+  auto planned = with(chooseUnit(plan, contraction));
+  return planned ? std::move(*planned) : with(exactUnit(contraction, plan.machine)).value();
+}
+
+bool rowsAreEven(const Layouts& layouts, const Contraction& c) {
+  const auto pitch = strideAlong(leftOffset(layouts, c), c.rows);
+  return c.left.guards.empty() && pitch && pitch->isConstant();
+}
+
+}  // namespace kiln::schedule::cpu

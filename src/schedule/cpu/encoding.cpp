@@ -1,0 +1,185 @@
+#include "schedule/cpu/encoding.h"
+
+#include "schedule/estimate.h"
+#include "sym/bounds.h"
+
+namespace kiln::schedule::cpu {
+namespace {
+
+using loop::Arithmetic;
+using loop::Value;
+
+constexpr int64_t kTermsPerLine = kCacheLineBytes / 2;
+constexpr int64_t kExponentUnit = 1 << 23;
+/// NaN as a float32, and as each of two bfloat16.
+constexpr int64_t kNanWord = 0x7fc07fc0;
+/// Vectors whose squares are summed side by side.
+constexpr int kSquareChains = 4;
+
+/// Watches for floats that are all under 2^-63, and not all zero. Their squares or products would vanish.
+class TinyCheck {
+ public:
+  TinyCheck(loop::Builder& builder, int lanes)
+      : b_(builder), seen_(b_.variable(b_.integer({DType::I32, lanes}, 0))) {}
+
+  Value note(Value floats) {
+    b_.write(seen_, b_.apply(Arithmetic::Or, {b_.read(seen_), b_.bitcast(DType::I32, floats)}));
+    return floats;
+  }
+
+  void ifTiny(const loop::Builder::Body& then) {
+    b_.rarely(b_.apply(Arithmetic::Not, {hasAny(0x60000000)}), [&] { b_.branch(hasAny(INT32_MAX), then); });
+  }
+
+ private:
+  Value hasAny(int64_t bits) {
+    const Value masked = b_.apply(Arithmetic::And, {b_.read(seen_), b_.integer({DType::I32}, bits)});
+    return b_.any(b_.less(b_.integer({DType::I32}, 0), masked));
+  }
+
+  loop::Builder& b_;
+  Value seen_;
+};
+
+struct Scale {
+  /// The least power of two that is safely above the norm, or NaN if the squares' sum is not finite.
+  Value scale;
+  /// 2^15 over that.
+  Value factor;
+};
+
+Scale scaleFor(loop::Builder& b, Value squares) {
+  const auto integer = [&](int64_t value) { return b.integer({DType::I32}, value); };
+  // The margin is for what rounding adds to the norm.
+  const Value bound = b.mul(squares, b.constant({DType::F32}, 1.002));
+  const Value halved = b.apply(Arithmetic::ShiftRight,
+                               {b.add(b.bitcast(DType::I32, bound), integer(kExponentUnit)), integer(24)});
+  const Value bits = b.apply(Arithmetic::ShiftLeft, {b.add(halved, integer(64)), integer(23)});
+  return {b.add(b.bitcast(DType::F32, bits), b.sub(bound, bound)),
+          b.bitcast(DType::F32, b.sub(integer((2 * 127 + 15) * kExponentUnit), bits))};
+}
+
+/// A size for scratch memory, which is reserved before the launch.
+sym::Expr largest(const sym::Expr& extent) {
+  return sym::involvesIndex(extent) ? sym::rangeOf(extent).highest : extent;
+}
+
+/// Lays the taps of a row side by side.
+Value gatherTaps(KernelWriter& w, const Factor& left, const Depth& source, const Emitter& row, int lanes) {
+  const Value gathered = w.reserveScratch(DType::F32, largest(source.total()) + lanes);
+  w.repeat("tap", countOf(source.taps), [&](const sym::Expr& tap) {
+    const Emitter point = row.at(source.taps, tap);
+    const auto copy = [&](const std::function<Value(const sym::Expr&, Value)>& floatsAt) {
+      forEachVector(w, {source.run.extent, lanes}, 1, [&](const sym::Expr& start, Value mask) {
+        w.store(gathered, tap * source.run.extent + start, w.broadcast(floatsAt(start, mask), lanes));
+      });
+    };
+    const auto inside = [&](const sym::Expr& start, Value mask) {
+      return w.cast(DType::F32, point.alongMerged(source.run, start, lanes, mask).emit(left.load));
+    };
+    const auto outside = [&](const sym::Expr&, Value) { return w.constant({DType::F32}, 0); };
+    w.branch(w.allNonNegative(point.resolve(left.guards)), [&] { copy(inside); }, [&] { copy(outside); });
+  });
+  return gathered;
+}
+
+}  // namespace
+
+sym::Expr EncodedLayout::firstTerm() const {
+  return sym::ceilDiv(largest(depth_.steps()) * 2 * scaleRows(), kTermsPerLine) * kTermsPerLine;
+}
+
+/// An odd number of cache lines, so that a tile's rows spread over the cache's sets.
+sym::Expr EncodedLayout::rowPitch() const {
+  const sym::Expr lines = sym::ceilDiv(firstTerm() + largest(depth_.total()), kTermsPerLine);
+  return (sym::floorDiv(lines, 2) * 2 + 1) * kTermsPerLine;
+}
+
+void encodeRow(KernelWriter& w, const EncodedLayout& layout, const Factor& left, const Depth& source,
+               const Emitter& row, Value to) {
+  const Depth& depth = layout.depth();
+  const int lanes = w.machine().lanes(DType::F32);
+  const bool isPlain = countOf(source.taps) == 1 && left.guards.empty();
+  const Value gathered = isPlain ? Value() : gatherTaps(w, left, source, row, lanes);
+  const auto floatsAt = [&](const sym::Expr& start, Value mask) {
+    if (gathered) return w.load(gathered, start, lanes, mask);
+    return row.at(source.taps, 0).alongMerged(source.run, start, lanes, mask).emit(left.whole);
+  };
+
+  TinyCheck check(w, lanes);
+  w.repeat("step", depth.steps(), [&](const sym::Expr& step) {
+    const sym::Expr first = depth.startOf(step);
+    const VectorRange stretch{depth.lengthOf(step), lanes};
+    Scale scale;
+    if (layout.unit().isScaled()) {
+      std::vector<Value> sums;
+      for (int i = 0; i < kSquareChains; ++i) sums.push_back(w.variable(w.constant({DType::F32, lanes}, 0)));
+      size_t turn = 0;
+      forEachVector(w, stretch, kSquareChains, [&](const sym::Expr& start, Value mask) {
+        const Value floats = floatsAt(first + start, mask);
+        const Value sum = sums[turn++ % kSquareChains];
+        w.write(sum, w.mulAdd(floats, floats, w.read(sum)));
+      });
+      const Value total =
+          w.add(w.add(w.read(sums[0]), w.read(sums[1])), w.add(w.read(sums[2]), w.read(sums[3])));
+      scale = scaleFor(w, w.reduceLanes(Arithmetic::Add, total));
+      // This undoes the 2^15 of both factors' terms.
+      w.store(w.bitcast(DType::F32, to), step, w.mul(scale.scale, w.constant({DType::F32}, 0x1p-30)));
+    }
+    // Masked lanes load as zeros, which fill the last word.
+    forEachVector(w, stretch, kSquareChains, [&](const sym::Expr& start, Value mask) {
+      const Value floats = check.note(floatsAt(first + start, mask));
+      w.store(to, layout.firstTerm() + first + start, layout.unit().encoding->round(w, floats, scale.factor));
+    });
+  });
+  check.ifTiny([&] { w.store(w.bitcast(DType::I32, to), 0, w.integer({DType::I32}, kNanWord)); });
+}
+
+void encodePiece(KernelWriter& w, const EncodedLayout& layout, const sym::Expr& piece, TileShape shape,
+                 Value floats, Value to) {
+  const Depth& depth = layout.depth();
+  TinyCheck check(w, shape.lanes);
+  forEachStep(w, depth, piece, [&](const sym::Expr& step) {
+    const sym::Expr inPiece = step - piece * depth.stepsPerPiece;
+    const sym::Expr length = depth.lengthOf(step);
+    const auto floatsAt = [&](const sym::Expr& k, int64_t v) {
+      return w.load(floats, (inPiece * depth.stretch + k) * shape.width() + v * shape.lanes, shape.lanes);
+    };
+    const auto store = [&](const sym::Expr& row, int64_t v, Value words) {
+      w.store(to, (inPiece * layout.panelRowsPerStep() + row) * shape.width() + v * shape.lanes, words);
+    };
+    std::vector<Scale> scales(shape.vectors);
+    if (layout.unit().isScaled()) {
+      std::vector<Value> sums;
+      for (int64_t v = 0; v < shape.vectors; ++v)
+        sums.push_back(w.variable(w.constant({DType::F32, shape.lanes}, 0)));
+      w.repeat("depth", length, [&](const sym::Expr& k) {
+        for (int64_t v = 0; v < shape.vectors; ++v)
+          w.write(sums[v], w.mulAdd(floatsAt(k, v), floatsAt(k, v), w.read(sums[v])));
+      });
+      for (int64_t v = 0; v < shape.vectors; ++v) {
+        scales[v] = scaleFor(w, w.read(sums[v]));
+        store(0, v, w.bitcast(DType::I32, scales[v].scale));
+      }
+    }
+    w.repeat("word", sym::ceilDiv(length, 2), [&](const sym::Expr& word) {
+      for (int64_t v = 0; v < shape.vectors; ++v) {
+        // An odd last term is repeated, and meets a zero.
+        const auto bitsAt = [&](const sym::Expr& k) {
+          const Value terms = layout.unit().encoding->round(
+              w, check.note(floatsAt(sym::min(k, length - 1), v)), scales[v].factor);
+          return w.cast(DType::I32, w.bitcast(DType::U16, terms));
+        };
+        const Value high =
+            w.apply(Arithmetic::ShiftLeft, {bitsAt(2 * word + 1), w.integer({DType::I32}, 16)});
+        store(layout.scaleRows() + word, v, w.apply(Arithmetic::Or, {bitsAt(2 * word), high}));
+      }
+    });
+  });
+  check.ifTiny([&] {
+    for (int64_t v = 0; v < shape.vectors; ++v)
+      w.store(to, v * shape.lanes, w.integer({DType::I32, shape.lanes}, kNanWord));
+  });
+}
+
+}  // namespace kiln::schedule::cpu

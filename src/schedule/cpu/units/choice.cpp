@@ -1,0 +1,81 @@
+#include <algorithm>
+#include <cmath>
+
+#include "schedule/cpu/depth.h"
+#include "schedule/cpu/packing.h"
+#include "schedule/cpu/units/bytes.h"
+#include "schedule/cpu/units/unit.h"
+#include "schedule/derived.h"
+#include "schedule/estimate.h"
+
+namespace kiln::schedule::cpu {
+namespace {
+
+/// Cycles to encode one vector of floats, and to start on a stretch of them.
+constexpr double kEncodingCycles = 2;
+constexpr double kStretchCycles = 10;
+/// Gathering a tap whose terms end within a vector makes the next load wait for two stores.
+constexpr double kTapCycles = 4;
+constexpr double kRaggedTapCycles = 24;
+/// Adding a stretch's scaled sums to the total takes as long as this many steps.
+constexpr double kScalingSteps = 4;
+/// Accuracy is not given up for less.
+constexpr double kLeastNarrowGain = 1.1;
+
+Precision precisionOf(const Plan& plan, const Factor& factor) {
+  const auto source = matchFactor(inlineDerived(plan, factor.whole));
+  return kiln::precisionOf((source ? *source : factor).load.dtype());
+}
+
+double cyclesOf(const ProductUnit& unit, const Plan& plan, const Contraction& c, const Depth& depth) {
+  const auto count = [](const sym::Expr& size) { return static_cast<double>(typical(size)); };
+  const double rows = count(countOf(c.rows));
+  const double terms = count(depth.total());
+  const int lanes = plan.machine.lanes(DType::F32);
+  const auto vectors = static_cast<double>(divideUp(typical(sym::extentOf(c.column)), lanes));
+  const double stretches =
+      unit.isScaled() ? std::ceil(terms / static_cast<double>(unit.encoding->scaledStretch)) : 0;
+  const double products = rows * vectors * (terms / unit.rate + stretches * kScalingSteps) / 2;
+  const bool isWeight = isFixed(plan, c.right.load->tensor);
+  const auto weightBytes = static_cast<double>(isWeight ? byteSize(unit.term) * lanes : 0);
+  const double cycles = std::max(products, terms * vectors * weightBytes / plan.machine.memoryBytesPerCycle);
+  if (!unit.encoding) return cycles;
+
+  const double perVector = kEncodingCycles * (unit.isScaled() ? 1.5 : 1);
+  const double perTap = sym::mod(depth.run.extent, lanes) == 0 ? kTapCycles : kRaggedTapCycles;
+  const double gathering = countOf(depth.taps) == 1 ? 0 : count(countOf(depth.taps)) * perTap + terms / lanes;
+  const double left = terms / lanes * perVector + (stretches + 1) * kStretchCycles + gathering;
+  return cycles + rows * left + (isWeight ? 0 : terms * vectors * perVector);
+}
+
+}  // namespace
+
+ProductUnit exactUnit(const Contraction& contraction, const Machine& machine) {
+  return multipliesBytes(contraction) ? byteUnit(machine) : plainUnit(contraction.left.whole.dtype());
+}
+
+ProductUnit chooseUnit(const Plan& plan, const Contraction& c) {
+  ProductUnit best = exactUnit(c, plan.machine);
+  if (best.sum != DType::F32) return best;
+  const Precision allowed =
+      std::max(plan.machine.precision, std::min(precisionOf(plan, c.left), precisionOf(plan, c.right)));
+  if (allowed == Precision::Highest) return best;
+  const Depth depth = orderDepth(c, plan.layouts[c.left.load->tensor].offsetOf(c.left.load->indices));
+  // Weights are encoded by the compiler, and any other right factor from its packed pieces.
+  const bool canEncodeRight = isFixed(plan, c.right.load->tensor)
+                                  ? viewWeights(plan, c, depth.order()).has_value()
+                                  : countOf(depth.taps) == 1;
+  if (depth.stride != 1 || !canEncodeRight) return best;
+
+  double least = cyclesOf(best, plan, c, depth) / kLeastNarrowGain;
+  for (const auto& unit : {shortUnit(plan.machine), bfloatUnit(plan.machine)}) {
+    if (!unit || unit->encoding->precision > allowed) continue;
+    const double cycles = cyclesOf(*unit, plan, c, depth);
+    if (cycles >= least) continue;
+    least = cycles;
+    best = *unit;
+  }
+  return best;
+}
+
+}  // namespace kiln::schedule::cpu
