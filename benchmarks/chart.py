@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import statistics
 import sys
 from collections.abc import Iterator
@@ -35,11 +36,7 @@ def draw(rows: dict[str, Speeds]) -> str:
     scale = (_WIDTH - _LEFT - _RIGHT) / max(max(row.values()) for row in rows.values())
     title = "Speed relative to the fastest peer on each model (longer is faster)"
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {bottom + 24:.0f}" width="{_WIDTH}"'
-        ' font-family="system-ui, sans-serif" font-size="12" fill="#212529" role="img">',
-        f"<title>{title}</title>",
-        '<rect width="100%" height="100%" fill="white"/>',
-        _text(16, 24, title, 'font-size="14" font-weight="600"'),
+        *_heading(title, bottom + 24),
         *_legend(engines),
         f'<path d="M{_LEFT + scale:.1f} {_TOP - _GAP / 2}V{bottom}" stroke="#ced4da"/>',
         _text(_LEFT + scale, bottom + 14, "1.0", 'text-anchor="middle"'),
@@ -47,6 +44,46 @@ def draw(rows: dict[str, Speeds]) -> str:
     for index, (model, speeds) in enumerate(rows.items()):
         parts += _group(model, speeds, _TOP + index * pitch, scale)
     return "\n".join([*parts, "</svg>\n"])
+
+
+def draw_speed_against_error(points: dict[str, tuple[float, float]]) -> str:
+    """Each engine has its error, which goes on a logarithmic axis, and its speed."""
+    left, bottom, height = 56, 300, 240
+    decades = range(
+        math.floor(min(math.log10(error) for error, _ in points.values())),
+        math.ceil(max(math.log10(error) for error, _ in points.values())) + 2,
+    )
+    fastest = math.ceil(max(speed for _, speed in points.values()))
+
+    def place(exponent: float, speed: float) -> tuple[float, float]:
+        across = (exponent - decades[0]) / (len(decades) - 1)
+        return left + across * (_WIDTH - left - _RIGHT), bottom - speed / fastest * height
+
+    parts = list(
+        _heading("Speed over ONNX Runtime's (higher is faster), against relative error", bottom + 32)
+    )
+    for speed in range(fastest + 1):
+        _, y = place(decades[0], speed)
+        parts.append(f'<path d="M{left} {y:.1f}H{_WIDTH - _RIGHT}" stroke="#ced4da"/>')
+        parts.append(_text(left - 8, y + 4, f"{speed}x", 'text-anchor="end"'))
+    parts += [
+        _text(place(power, 0)[0], bottom + 18, f"1e{power}", 'text-anchor="middle"') for power in decades
+    ]
+    for engine, (error, speed) in points.items():
+        x, y = place(math.log10(error), speed)
+        parts.append(f'<circle cx="{x:.1f}" cy="{y:.1f}" r="5" fill="{_COLOURS[engine in PEERS]}"/>')
+        parts.append(_text(x + 9, y + 4, f"{ENGINE_TITLES[engine]}, {speed:.2f}x"))
+    return "\n".join([*parts, "</svg>\n"])
+
+
+def _heading(title: str, height: float) -> Iterator[str]:
+    yield (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height:.0f}" width="{_WIDTH}"'
+        ' font-family="system-ui, sans-serif" font-size="12" fill="#212529" role="img">'
+    )
+    yield f"<title>{escape(title)}</title>"
+    yield '<rect width="100%" height="100%" fill="white"/>'
+    yield _text(16, 24, title, 'font-size="14" font-weight="600"')
 
 
 def _legend(engines: list[str]) -> Iterator[str]:

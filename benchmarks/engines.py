@@ -1,5 +1,6 @@
-"""Each inference engine behind one call, in float32 and at its best settings for latency."""
+"""Each inference engine behind one call, at its best settings for latency, and in float32 unless named."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -17,13 +18,27 @@ Outputs = Sequence[NDArray[Any]]
 Runner = Callable[[Arrays], Outputs]
 
 TOLERANCE = 1e-4
+# These only catch a wrong result. Seeded weights amplify rounding far more than trained ones do.
+NARROW_TOLERANCES = {"high": 2e-2, "medium": 0.3, "openvino_default": 0.5}
 
 
-def tensorkiln_runner(model: Path, artifact: Path, threads: int, target: str) -> Runner:
+def file_runner(engine: str, model: Path, folder: Path, threads: int, target: str = "cpu") -> Runner:
+    """Any engine that takes an ONNX file."""
+    if engine == "onnxruntime":
+        return onnxruntime_runner(model, threads)
+    if engine in ("openvino", "openvino_default"):
+        return openvino_runner(model, threads, in_float32=engine == "openvino")
+    precision = engine if engine in ("high", "medium") else "highest"
+    return tensorkiln_runner(model, folder / f"{engine}.so", threads, target, precision)
+
+
+def tensorkiln_runner(
+    model: Path, artifact: Path, threads: int, target: str, precision: str = "highest"
+) -> Runner:
     """Goes through a saved artifact, as a deployment does."""
     import tensorkiln
 
-    tensorkiln.compile(model, target=target).save(artifact)
+    tensorkiln.compile(model, target=target, precision=precision).save(artifact)
     return tensorkiln.load(artifact, threads=threads).run
 
 
@@ -52,12 +67,12 @@ def onnxruntime_runner(model: Path, threads: int, optimise: bool = True) -> Runn
     return lambda inputs: list(session.run(None, inputs))
 
 
-def openvino_runner(model: Path, threads: int) -> Runner:
+def openvino_runner(model: Path, threads: int, in_float32: bool = True) -> Runner:
     core = _import_openvino().Core()
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
         "INFERENCE_NUM_THREADS": threads,
+        **({"INFERENCE_PRECISION_HINT": "f32"} if in_float32 else {}),
     }
     compiled = core.compile_model(model, "CPU", settings)
     if compiled.get_property("INFERENCE_NUM_THREADS") < threads:
@@ -82,15 +97,19 @@ def torch_compile_runner(variant: Variant, threads: int, backend: str, freezing:
         network_of(variant), dynamic=False, backend=chosen, options={"freezing": freezing}
     )
 
-    def run(inputs: Arrays) -> Outputs:
-        with torch.no_grad():
-            outputs = compiled(*map(torch.from_numpy, inputs.values()))
-        return [output.numpy() for output in ([outputs] if torch.is_tensor(outputs) else outputs)]
-
+    run = functools.partial(run_network, compiled)
     # Dynamo reads this setting too, and does not see the options.
     with torch._inductor.config.patch(freezing=freezing and backend == "inductor"):
         run(example_inputs(variant))
     return run
+
+
+def run_network(network: Any, inputs: Arrays) -> Outputs:
+    import torch
+
+    with torch.no_grad():
+        outputs = network(*map(torch.from_numpy, inputs.values()))
+    return [output.numpy() for output in ([outputs] if torch.is_tensor(outputs) else outputs)]
 
 
 def hold_peers_to_avx2() -> None:

@@ -51,11 +51,7 @@ def _runner(engine: str, variant: zoo.Variant, options: argparse.Namespace, fold
     if engine == "from_torch":
         return engines.from_torch_runner(variant, folder / f"{engine}.so", options.threads, options.target)
     model = zoo.fetch(replace(variant, symbolic=engine == "symbolic"))
-    if engine == "onnxruntime":
-        return engines.onnxruntime_runner(model, options.threads)
-    if engine == "openvino":
-        return engines.openvino_runner(model, options.threads)
-    return engines.tensorkiln_runner(model, folder / f"{engine}.so", options.threads, options.target)
+    return engines.file_runner(engine, model, folder, options.threads, options.target)
 
 
 def _measure(name: str, options: argparse.Namespace) -> Result:
@@ -67,7 +63,7 @@ def _measure(name: str, options: argparse.Namespace) -> Result:
         runners = {engine: _runner(engine, variant, options, Path(folder)) for engine in options.engines}
         errors = {engine: engines.relative_error(run(inputs), expected) for engine, run in runners.items()}
         for engine, error in errors.items():
-            if error > engines.TOLERANCE:
+            if error > engines.NARROW_TOLERANCES.get(engine, engines.TOLERANCE):
                 raise RuntimeError(
                     f"{ENGINE_TITLES[engine]} differs from ONNX Runtime on {name} by {error:.1e}"
                 )
@@ -115,7 +111,7 @@ def _notes(options: argparse.Namespace) -> list[str]:
     if _TORCH_COMPILE.keys() & set(options.engines):
         notes.append(f"PyTorch is {metadata.version('torch')}.")
     if options.target == _AVX2_TARGET:
-        notes += [_AVX2_NOTES[engine] for engine in options.engines if engine in report.PEERS]
+        notes += [_AVX2_NOTES[engine] for engine in options.engines if engine in _AVX2_NOTES]
     return notes
 
 
@@ -193,7 +189,7 @@ def main() -> None:
     print(table(results, baseline, others))
     print(f"\n{report.describe_machine()}.")
     print(
-        f"Medians in float32: batch {options.batch}, {options.tokens} tokens, {options.threads} threads, "
+        f"Medians, in float32 unless named: batch {options.batch}, {options.tokens} tokens, {options.threads} threads, "
         f"target {options.target}. A ratio above 1 means that {ENGINE_TITLES[baseline]} is faster."
     )
     for note in _notes(options):

@@ -8,16 +8,19 @@ from pathlib import Path
 
 ENGINE_TITLES = {
     "tensorkiln": "TensorKiln",
+    "high": "TensorKiln high",
+    "medium": "TensorKiln medium",
     "symbolic": "symbolic build",
     "from_torch": "from PyTorch",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
+    "openvino_default": "OpenVINO as it ships",
     "backend": "our back end",
     "frozen_backend": "our back end, frozen",
     "default_inductor": "Inductor",
     "inductor": "Inductor, frozen",
 }
-PEERS = ("onnxruntime", "openvino", "inductor")
+PEERS = ("onnxruntime", "openvino", "openvino_default", "inductor")
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -88,7 +88,7 @@ _SEQUENCE = {"": {0: "batch", 1: "sequence"}}
 _SEQUENCE_AND_PAST = {"input_ids": {0: "batch", 1: "sequence"}, "past_": {0: "batch", 2: "past"}}
 
 CATALOG = {
-    **{name: Entry(_images(224)) for name in (*CNNS, *OTHER_CNNS, "resnet18")},
+    **{name: Entry(_images(224)) for name in (*CNNS, *OTHER_CNNS, "resnet18", "resnet50_pretrained")},
     "inception_v3": Entry(_images(299)),
     "resnet_qdq": Entry(_images(224), has_small=True),
     "resnet50_qdq": Entry(_images(224)),

@@ -14,7 +14,8 @@ from .variant import Arrays, Variant
 
 # Every other name is one of torchvision's classifiers.
 _BUILDERS: dict[str, Callable[[Variant], Network]] = {
-    "resnet18": vision.pretrained_resnet18,
+    "resnet18": lambda _: vision.pretrained_resnet(18),
+    "resnet50_pretrained": lambda _: vision.pretrained_resnet(50),
     "resnet_qdq": vision.resnet_to_quantise,
     "resnet50_qdq": lambda _: vision.classifier(Variant("resnet50")),
     "mobilenet_v2_qdq": lambda _: vision.classifier(Variant("mobilenet_v2")),

@@ -16,16 +16,16 @@ def classifier(variant: Variant) -> Network:
     return Network(torchvision.models.get_model(variant.name, **options))
 
 
-def pretrained_resnet18(_variant: Variant) -> Network:
+def pretrained_resnet(depth: int) -> Network:
     import timm
 
-    return Network(timm.create_model("resnet18.a1_in1k", pretrained=True), pretrained=True)
+    return Network(timm.create_model(f"resnet{depth}.a1_in1k", pretrained=True), pretrained=True)
 
 
 def resnet_to_quantise(variant: Variant) -> Network:
     if variant.small:
         return Network(resnet.ResNet(resnet.BasicBlock, [1, 1, 1, 1], num_classes=100))
-    return pretrained_resnet18(variant)
+    return pretrained_resnet(18)
 
 
 def faster_rcnn(variant: Variant) -> Network:

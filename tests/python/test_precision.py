@@ -38,9 +38,9 @@ def random(*shape, seed=0):
 def product(left_shape, right, right_shape=None):
     """`right` is compiled in, unless it has a shape."""
     builder = kiln.Builder()
-    x = builder.input("x", left_shape, right.dtype.name)
-    w = builder.input("w", right_shape, right.dtype.name) if right_shape else builder.constant(right)
-    return builder.build({"y": ops.matmul(x, w)})
+    x = builder.input("x", right.dtype.name, left_shape)
+    w = builder.input("w", right.dtype.name, right_shape) if right_shape else right
+    return builder.finish({"y": ops.matmul(x, w)})
 
 
 def descriptions(model, folder):
