@@ -38,7 +38,6 @@ class Models:
 def _artifact_at(path: Path, module: _compiler.Module, target: str, precision: str) -> _runtime.Artifact:
     with contextlib.suppress(ArtifactError, OSError):
         artifact = _runtime.Artifact.open(os.fsencode(path))
-        artifact.check_weights()
         os.utime(path)
         return artifact
     artifact = module.compile(target, _OPT_LEVEL, precision, Plan(), None, warn)

@@ -1,5 +1,6 @@
 """Runs a region on PyTorch's tensors."""
 
+import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -81,7 +82,11 @@ def result_maker(example: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor
     def make(output: torch.Tensor) -> torch.Tensor:
         output = output.permute(places)
         result = torch.empty_strided(output.shape, strides or output.stride(), dtype=dtype, device=device)
-        return result.copy_(output)
+        if not (result.is_cpu and output.is_cpu):
+            return result.copy_(output)
+        # `copy_` would wake PyTorch's threads, which then spin on the cores that the next run needs.
+        ctypes.memmove(result.data_ptr(), output.data_ptr(), output.nbytes)
+        return result
 
     return make
 
