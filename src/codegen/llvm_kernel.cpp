@@ -6,6 +6,7 @@
 
 #include "codegen/llvm_arithmetic.h"
 #include "codegen/llvm_dot.h"
+#include "codegen/llvm_tiles.h"
 #include "support/error.h"
 #include "sym/bounds.h"
 
@@ -31,6 +32,7 @@ class BodyEmitter {
     for (const sym::Expr& size : kernel.sizes) indices_[size] = argument++;
     emitLoop(kernel.task, argument, argument + 1, kernel.body);
     b_.CreateRet(b_.getInt32(0));
+    if (usesTiles_) bracketTileUse(function);
   }
 
  private:
@@ -199,6 +201,13 @@ class BodyEmitter {
       }
       case Kind::If: emitIf(operands[0], instruction); break;
       case Kind::Break: leaveIf(operands[0], loopExit_); break;
+      case Kind::Tile: {
+        llvm::SmallVector<Value*, 2> memory(operands);
+        if (!memory.empty()) memory.push_back(emitIndex(instruction.indices[0]));
+        emitTileInstruction(b_, instruction, memory);
+        usesTiles_ = true;
+        break;
+      }
       case Kind::Fault: {
         llvm::BasicBlock* fault = newBlock("fault");
         llvm::IRBuilder<>(fault).CreateRet(b_.getInt32(instruction.integers[0] + 1));
@@ -273,6 +282,7 @@ class BodyEmitter {
   /// The symbols in scope, and the expressions already computed from them.
   std::map<sym::Expr, Value*> indices_;
   llvm::BasicBlock* loopExit_ = nullptr;
+  bool usesTiles_ = false;
 };
 
 /// A function of its own, because only parameters can be declared not to alias.

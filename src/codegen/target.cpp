@@ -19,6 +19,8 @@
 namespace kiln::codegen {
 namespace {
 
+using schedule::Tiles;
+
 llvm::Triple tripleOf(const std::string& architecture) {
   return llvm::Triple(architecture + "-unknown-linux-gnu");
 }
@@ -89,13 +91,27 @@ void measureCaches(schedule::Machine& machine) {
 }  // namespace
 
 Target resolveCpuTarget(const std::string& name) {
-  const bool isHost = name == "cpu";
-  Target target = isHost ? hostTarget() : namedTarget(name, name.starts_with("cpu:") ? name.substr(4) : "");
+  const std::string model = name.starts_with("cpu:") ? name.substr(4) : "";
+  const Tiles tiles = model == "amx" ? Tiles::Real : model == "amx-emulated" ? Tiles::Emulated : Tiles::None;
+  const bool isHost = name == "cpu" || tiles == Tiles::Emulated;
+  Target target = isHost ? hostTarget() : namedTarget(name, tiles == Tiles::Real ? "sapphirerapids" : model);
+  // AMX has not been run on hardware, so only its own target takes it.
+  if (tiles != Tiles::Real)
+    std::erase_if(target.features, [](const std::string& feature) { return feature.starts_with("amx"); });
   target.name = name;
   target.machine = describeMachine(target);
   if (target.cpu.starts_with("znver")) target.machine.memoryBytesPerCycle = 8;
   describeDots(target);
   if (isHost) measureCaches(target.machine);
+  if (tiles != Tiles::None) {
+    // A row of a tile is one such vector. LLVM splits it up where the CPU's are narrower.
+    target.machine = {.vectorBytes = 64,
+                      .vectorRegisters = target.machine.vectorRegisters,
+                      .level1Bytes = 48 << 10,
+                      .level2Bytes = 2 << 20,
+                      .tiles = tiles};
+    if (tiles == Tiles::Real) describeDots(target);
+  }
   return target;
 }
 

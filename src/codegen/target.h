@@ -26,7 +26,8 @@ struct Target {
   int computeCapability = 0;
 };
 
-/// Understands "cpu", "cpu:aarch64" and "cpu:<LLVM CPU name>". Throws InputError for anything else.
+/// Understands "cpu", "cpu:aarch64", "cpu:<LLVM CPU name>", "cpu:amx" and "cpu:amx-emulated". Throws
+/// InputError for anything else.
 Target resolveCpuTarget(const std::string& name);
 
 }  // namespace kiln::codegen

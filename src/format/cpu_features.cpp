@@ -33,6 +33,7 @@ using Words = std::array<uint64_t, WordCount>;
 /// The bits of XCR0 by which the operating system says that it saves these registers.
 constexpr uint64_t kYmm = 0x06;
 constexpr uint64_t kZmm = 0xE6;
+constexpr uint64_t kTmm = 0x60000;
 
 struct Feature {
   std::string_view name;
@@ -82,6 +83,8 @@ constexpr auto kX86Features = std::to_array<Feature>({
     {"avx512vpopcntdq", Leaf7Ecx, 14, kZmm},
     {"avx512fp16", Leaf7Edx, 23, kZmm},
     {"avx512bf16", Leaf7Sub1Eax, 5, kZmm},
+    {"amx-bf16", Leaf7Edx, 22, kTmm},
+    {"amx-tile", Leaf7Edx, 24, kTmm},
 });
 
 constexpr auto kArmFeatures = std::to_array<Feature>({

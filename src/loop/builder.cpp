@@ -296,6 +296,15 @@ void Builder::faultIf(Value condition, int64_t fault) {
   emit({.kind = Kind::Fault, .operands = {condition}, .integers = {fault}});
 }
 
+void Builder::tile(TileOperation operation, std::vector<int64_t> registers, Value pointer,
+                   const sym::Expr& pitch) {
+  registers.insert(registers.begin(), static_cast<int64_t>(operation));
+  emit({.kind = Kind::Tile,
+        .operands = withMask({}, pointer),
+        .indices = {pitch},
+        .integers = std::move(registers)});
+}
+
 sym::Expr Builder::startThreads(int64_t count) { return kernel_.thread = sym::index("thread", count); }
 
 void Builder::repeatUnrolled(std::string name, int64_t count, const LoopBody& body) {

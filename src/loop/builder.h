@@ -88,6 +88,10 @@ class Builder {
   void rarely(Value condition, const Body& then);
   void faultIf(Value condition, int64_t fault);
 
+  /// See TileRegisters.
+  void tile(TileOperation operation, std::vector<int64_t> registers, Value pointer = {},
+            const sym::Expr& pitch = 0);
+
   // For GPUs. See Instruction::Kind.
 
   /// Sets the number of threads in a block, and returns the index of the running one.

@@ -32,6 +32,9 @@ struct Value {
   explicit operator bool() const { return id >= 0; }
 };
 
+/// See TileRegisters.
+enum class TileOperation : uint8_t { Zero, Load, Store, MultiplyAdd };
+
 struct Instruction;
 using Block = std::vector<Instruction>;
 
@@ -64,6 +67,8 @@ struct Instruction {
     For,       ///< `body` for the symbol indices[0] in [indices[1], indices[2]); unrolled if integers[0]
     If,        ///< (condition) `body`, else `otherwise`; the body is rare if integers[0]
     Break,     ///< (condition) leaves the innermost For if it is true
+    Tile,      ///< the TileOperation integers[0] on the tile registers that follow it. A load or a store has
+               ///< (pointer), and the bytes between its rows in indices[0]
     Fault,     ///< (condition) ends the kernel with fault integers[0] if it is true
 
     // These are for GPUs, where a fault is only recorded and a masked load gives 0. Every thread of the

@@ -2,8 +2,12 @@
 
 #include <dlfcn.h>
 #include <fmt/format.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
+#include <system_error>
 #include <vector>
 
 #include "format/cpu_features.h"
@@ -13,6 +17,20 @@
 
 namespace kiln::runtime {
 namespace {
+
+/// Linux saves AMX's registers only for a process that has asked. A forked child inherits the answer.
+void askForTileRegisters() {
+#ifdef __x86_64__
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  if (syscall(SYS_arch_prctl, kRequestPermission, kTileData) != 0) {
+    throw DeviceError(
+        "Linux does not let this process use AMX: {}\n"
+        "  hint: that takes Linux 5.16, and signal stacks with room for the tile registers",
+        std::generic_category().message(errno));
+  }
+#endif
+}
 
 void checkHostCanRun(const format::Artifact& artifact) {
   const format::TargetT& target = *artifact.program().target;
@@ -24,7 +42,10 @@ void checkHostCanRun(const format::Artifact& artifact) {
   for (const std::string& feature : target.features) {
     if (!format::hostHasFeature(feature)) missing.push_back(quote(feature));
   }
-  if (missing.empty()) return;
+  if (missing.empty()) {
+    if (std::ranges::count(target.features, "amx-tile") > 0) askForTileRegisters();
+    return;
+  }
   throw ArtifactError(
       "{} was compiled for the CPU {} and needs features that this machine lacks: {}\n"
       "  hint: compile the model on this machine, or for a target that it can run",

@@ -25,6 +25,9 @@ struct Gpu {
   bool tf32 = false;
 };
 
+/// AMX's tile registers. Emulated ones are plain vector code, for testing the code around them.
+enum class Tiles : uint8_t { None, Emulated, Real };
+
 /// What the schedules know about a CPU core, or about one thread of a GPU.
 struct Machine {
   int vectorBytes = 16;
@@ -40,6 +43,7 @@ struct Machine {
   /// Products of 16-bit integers, and of bfloat16, for each of float32 in the same time.
   double shortRate = 0;
   double bfloatRate = 0;
+  Tiles tiles = Tiles::None;
   /// What the user lets products give up.
   Precision precision = Precision::Highest;
 

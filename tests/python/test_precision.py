@@ -1,6 +1,7 @@
 """Products at `precision` high and medium, against float64, and the units that they take."""
 
 import json
+import re
 
 import ml_dtypes
 import numpy as np
@@ -15,11 +16,14 @@ from commands import run_kiln
 from schedule_check import inspect, need
 from tensorkiln import ops
 from tensorkiln._torch.backend import compile_graph
-from torch_checks import Function
+from torch_checks import Function, assert_same
 
-# Twice the unit roundoff of TensorFloat-32 and of bfloat16, since a product has two factors.
-PROMISES = {"high": 2.0**-10, "medium": 2.0**-7}
+# Twice the unit roundoff of TensorFloat-32 and of bfloat16, since a product has two factors. In float32 the
+# sum's own rounding counts too.
+PROMISES = {"highest": 2.0**-20, "high": 2.0**-10, "medium": 2.0**-7}
 ROUNDED_AS = {"high": np.float16, "medium": ml_dtypes.bfloat16}
+AMX_TARGETS = "cpu:amx", "cpu:amx-emulated"
+AMX_UNITS = {"medium": "amx", "high": "amx3", "highest": "amx6"}
 UNITS = pytest.mark.parametrize(
     ("target", "precision", "unit"),
     [
@@ -27,6 +31,7 @@ UNITS = pytest.mark.parametrize(
         ("cpu:x86-64-v3", "medium", "i16"),
         ("cpu:cascadelake", "high", "i16"),
         ("cpu:znver4", "medium", "bf16"),
+        *((target, *pair) for target in AMX_TARGETS for pair in AMX_UNITS.items()),
     ],
 )
 
@@ -68,7 +73,10 @@ def test_error_is_that_of_rounding_the_factors(target, precision, unit, is_input
     model = kiln.compile(product(x.shape, w, is_input and w.shape), target=need(target), precision=precision)
     assert f"of {unit} dots" in descriptions(model, tmp_path)
     actual, exact = model(x, w) if is_input else model(x), x.astype(np.float64) @ w
-    rounded = np.matmul(*(a.astype(ROUNDED_AS[precision]).astype(np.float64) for a in (x, w)))
+    if precision == "highest":
+        rounded = (x[:, :, None] * w).cumsum(1)[:, -1]
+    else:
+        rounded = np.matmul(*(a.astype(ROUNDED_AS[precision]).astype(np.float64) for a in (x, w)))
     assert np.linalg.norm(actual - exact) <= 1.1 * np.linalg.norm(rounded - exact)
     assert_keeps_promise(actual, x, w, precision)
 
@@ -88,13 +96,13 @@ def awkward_rows(count, depth):
 
 @UNITS
 def test_awkward_data_give_what_float32_gives(target, precision, unit, tmp_path):
-    x, w = awkward_rows(50, 601), random(601, 130, seed=1) / 30
+    x, w = awkward_rows(51, 601).reshape(17, 3, 601), random(601, 130, seed=1) / 30
     w[:, 0], w[:, 1], w[0, 2], w[0, 3], w[9, 4] = 0, 1, 0, 1e-9, 1e3
-    model = kiln.compile(product(("rows", 601), w), target=need(target), precision=precision)
+    model = kiln.compile(product(("batch", 3, 601), w), target=need(target), precision=precision)
     assert f"of {unit} dots" in descriptions(model, tmp_path)
     together = model(x)
     assert_keeps_promise(together, x, w, precision)
-    np.testing.assert_array_equal(np.concatenate([model(row[None]) for row in x]), together)
+    np.testing.assert_array_equal(np.concatenate([model(rows[None]) for rows in x]), together)
 
 
 @UNITS
@@ -112,14 +120,15 @@ def test_awkward_weights_give_what_float32_gives(target, precision, unit, is_inp
         assert_keeps_promise(model(left, w) if is_input else model(left), left, w, precision)
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=40, deadline=None, derandomize=True)
 @given(
     sizes=st.tuples(st.integers(1, 3), st.integers(1, 60), st.integers(30, 1300), st.integers(40, 200)),
     named=st.sets(st.sampled_from(["batch", "rows", "depth", "columns"])),
     is_input=st.booleans(),
     precision=st.sampled_from(list(PROMISES)),
+    target=st.sampled_from(["cpu", "cpu:amx-emulated"]),
 )
-def test_any_sizes(sizes, named, is_input, precision):
+def test_any_sizes(sizes, named, is_input, precision, target):
     batch, rows, depth, columns = sizes
     x, w = random(batch, rows, depth), random(batch, depth, columns, seed=1)
     named = named if is_input else named & {"rows"}
@@ -127,7 +136,7 @@ def test_any_sizes(sizes, named, is_input, precision):
         name if name in named else size
         for name, size in zip(["batch", "rows", "depth", "columns"], sizes, strict=True)
     )
-    model = kiln.compile(product((b, m, k), w, is_input and (b, k, n)), precision=precision)
+    model = kiln.compile(product((b, m, k), w, is_input and (b, k, n)), target=target, precision=precision)
     assert_keeps_promise(model(x, w) if is_input else model(x), x, w, precision)
     if "depth" in named:
         assert not model(x[..., :0], w[:, :0]).any()
@@ -156,9 +165,41 @@ def test_convolutions_and_attention(target, precision, unit, tmp_path):
     results = model(x)
     with torch.no_grad():
         for ours, theirs in zip(results, net(x), strict=True):
-            assert np.abs(ours - theirs.numpy()).max() <= 2 * PROMISES[precision] * theirs.abs().max().item()
+            assert (
+                np.abs(ours - theirs.numpy()).max()
+                <= max(2 * PROMISES[precision], 1e-5) * theirs.abs().max().item()
+            )
     for threads in 1, 3, 7:
         np.testing.assert_equal(kiln.load(tmp_path / "model.so", threads=threads)(x), results)
+
+
+@pytest.mark.parametrize(("channels", "side"), [(64, 56), (131, 27), (300, 28)])
+def test_winograd_takes_16_bit_integers_at_medium(channels, side, tmp_path):
+    torch.manual_seed(0)
+    net, x = (
+        torch.nn.Conv2d(channels, 200, 3, padding=1, bias=False).eval(),
+        torch.randn(1, channels, side, side),
+    )
+    x[..., 3:14, 5:20], x[0, 7, 22, 22], x[0, 9, 0, 26] = 0, torch.inf, torch.nan
+    model = kiln.compile(kiln.from_torch(net, (x,)), target=need("cpu:x86-64-v3"), precision="medium")
+    assert re.search("winograd.* of i16 dots", descriptions(model, tmp_path))
+    weight, finite = net.weight.detach(), x.nan_to_num(0, 0, 0)
+    actual, exact = torch.from_numpy(model(x)), F.conv2d(x.double(), weight.double(), padding=1)
+    assert_same(
+        [actual == 0, actual.isnan(), actual.isposinf()], [exact == 0, exact.isnan(), exact.isposinf()]
+    )
+    rounded = F.conv2d(finite.bfloat16().double(), weight.bfloat16().double(), padding=1)
+    assert (actual - exact)[exact.isfinite()].norm() <= (rounded - exact)[exact.isfinite()].norm()
+
+
+def test_amx_is_taken_only_by_its_own_target(tmp_path):
+    product((128, 768), random(768, 256)).save(tmp_path / "model.kiln")
+    for target, has_tiles in ("cpu:amx", True), ("cpu:sapphirerapids", False), ("cpu", False):
+        options = "-o", tmp_path / "model.so", "--dump", tmp_path / target, "--precision", "medium"
+        run_kiln("compile", tmp_path / "model.kiln", "--target", target, *options)
+        assembly = (tmp_path / target / "kernels.s").read_text()
+        assert {word in assembly for word in ("ldtilecfg", "tdpbf16ps", "tilerelease")} == {has_tiles}
+        assert ("amx-tile" in inspect(tmp_path / "model.so")["target"]["features"]) == has_tiles
 
 
 def test_nothing_lowers_accuracy_unasked(tmp_path):
@@ -196,7 +237,7 @@ def test_weights_take_half_the_space(tmp_path):
     assert sizes["weights"] + sizes["prepared"] < 0.51 * w.nbytes
 
 
-@pytest.mark.parametrize("precision", list(PROMISES))
+@pytest.mark.parametrize("precision", ["high", "medium"])
 def test_the_command_records_profiles_and_verifies_it(precision, tmp_path):
     text, other, artifact = tmp_path / "model.kiln", tmp_path / "other.kiln", tmp_path / "model.so"
     w = random(512, 256)
@@ -234,7 +275,7 @@ def test_torch_compile_follows_pytorchs_setting(freezing, tmp_path, monkeypatch)
     try:
         for precision in "medium", "high", "highest":
             torch.set_float32_matmul_precision(precision)
-            assert (fast(x) - expected).abs().max() <= PROMISES.get(precision, 1e-5) * expected.abs().max()
+            assert (fast(x) - expected).abs().max() <= 2 * PROMISES[precision] * expected.abs().max()
     finally:
         torch.set_float32_matmul_precision("highest")
-    assert {inspect(path)["precision"] for path in tmp_path.glob("torch/*.so")} == {"highest", *PROMISES}
+    assert {inspect(path)["precision"] for path in tmp_path.glob("torch/*.so")} == set(PROMISES)

@@ -219,7 +219,7 @@ class ChainFormer {
         return false;
       const ir::Value& right = contraction->right.load->tensor;
       if (method == Method::Direct && !mixesActivations(group))
-        weightBytes += typical(right->type.elementCount()) * byteSize(chooseUnit(plan_, *contraction).term);
+        weightBytes += typical(right->type.elementCount()) * chooseUnit(plan_, *contraction).bytesPerFactor();
     }
     return cyclesSaved > 0 && bytes <= machine.level2Bytes * 5 / 8 &&
            weightBytes <= machine.level2Bytes * 5 / 8;

@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "schedule/cpu/contraction_plan.h"
+#include "schedule/cpu/encoded_product.h"
 #include "schedule/cpu/encoded_weights.h"
 #include "schedule/cpu/packing.h"
 #include "schedule/cpu/piece_packer.h"
@@ -49,7 +50,7 @@ Emitter locateRow(KernelWriter& w, const Contraction& c, const sym::Expr& batch,
 ir::Value launchRowEncoding(Plan& plan, const ContractionPlan& p, const std::string& origin) {
   const sym::Exprs extents{countOf(p.contraction.batch), countOf(p.contraction.rows)};
   const sym::Expr pitch = p.layout().rowPitch();
-  ir::Value encoded = ir::makeValue({p.unit.term, {sym::product(extents) * pitch}});
+  ir::Value encoded = ir::makeValue({p.unit.term, {(sym::product(extents) + 2 * p.unit.tileRows) * pitch}});
   KernelWriter w(plan);
   forEachUnit(w, sym::product(extents), typical(p.depth.total()), [&](const sym::Expr& unit) {
     const sym::Exprs at = sym::unflatten(unit, extents);
@@ -73,13 +74,15 @@ class TiledContraction {
         depth_(plan.depth),
         tiling_(plan.tiling),
         reduction_(soleReduction(group.body)),
-        totals_(p_.unit.isScaled() ? plainUnit(DType::F32) : p_.unit),
+        totals_(totalsUnit(p_.unit)),
         rows_(countOf(c_.rows)),
         columns_(sym::extentOf(c_.column)),
         left_(w_.addressOf(c_.left.load->tensor, c_.left.load->indices)) {
     provideRight();
     provideLeft();
-    partial_ = w_.reserveScratch(totals_.sum, tiling_.rowCapacity() * p_.shape.width());
+    partial_ = w_.reserveScratch(
+        totals_.sum,
+        std::max(tiling_.rowCapacity(), (tiling_.tilesPerBlock() + 1) * storedRows()) * p_.shape.width());
   }
 
   void write() {
@@ -125,7 +128,8 @@ class TiledContraction {
 
   void provideLeft() {
     if (p_.rows == Rows::EncodedInTask) {
-      encodedRows_ = w_.reserveScratch(p_.unit.term, tiling_.blockRows() * p_.layout().rowPitch());
+      encodedRows_ =
+          w_.reserveScratch(p_.unit.term, (tiling_.blockRows() + storedRows()) * p_.layout().rowPitch());
     } else if (p_.rows == Rows::EncodedFirst) {
       const ir::Value encoded = launchRowEncoding(w_.plan(), p_, group_.origins.front());
       encodedRows_ = w_.addressOf(encoded, sym::Exprs{0}).pointer;
@@ -133,8 +137,6 @@ class TiledContraction {
       zeros_ = addZeros(w_, left_.pointer.type.dtype,
                         depth_.stretch * depth_.stride.offset() + p_.unit.termsPerWord);
     }
-    if (p_.unit.isScaled() && depth_.steps() != 1)
-      zeros_ = addZeros(w_, DType::F32, p_.shape.rows * p_.shape.width());
   }
 
   Emitter inBatch() { return Emitter(w_).at(c_.batch, batch_); }
@@ -157,7 +159,8 @@ class TiledContraction {
       piece_ = piece;
       const Value weights = packer_ ? packPiece(shape) : findPiece(shape);
       tiling_.forEachTile(w_, block_, [&](const RowTiling::Place& place) {
-        writeTile(place, {place.height, shape.vectors, shape.lanes}, weights);
+        const TileShape tile{place.height, shape.vectors, shape.lanes};
+        storedRows() > 0 ? writeTileInMemory(place, tile, weights) : writeTile(place, tile, weights);
       });
     });
   }
@@ -192,7 +195,9 @@ class TiledContraction {
         w_.offset(partial_, inPieces ? (place.start - tiling_.firstRow(block_)) * shape.width() : 0);
     Tile tile(w_, totals_, shape);
     if (p_.unit.encoding) {
-      accumulateEncoded(tile, place, shape, weights, partial);
+      std::vector<Value> rows;
+      for (int64_t i = 0; i < place.height; ++i) rows.push_back(encodedRow(tiling_.row(place, i)));
+      encodedProduct(place, shape, weights, partial).intoRegisters(w_, rows, tile);
     } else {
       accumulate(tile, place, shape, weights);
     }
@@ -200,9 +205,9 @@ class TiledContraction {
     if (inPieces && !p_.unit.isScaled())
       w_.branch(w_.allNonNegative({piece_ - 1}), [&] { tile.add(partial); });
 
-    const Value isLast = w_.allNonNegative({piece_ + 1 - depth_.pieces()});
+    const Value isLast = isLastPiece();
     if (p_.unit.encoding) {
-      w_.rarely(w_.both(isLast, tile.mayNotBeFinite()), [&] {
+      w_.rarely(w_.both(isLast, mayNotBeFinite(w_, shape, std::bind_front(&Tile::sum, &tile))), [&] {
         tile.store(partial);
         repair(place, shape, partial);
         tile.load(partial);
@@ -217,14 +222,34 @@ class TiledContraction {
       return;
     }
     tile.store(partial);
-    w_.branch(isLast, [&] {
-      w_.repeat("row", heightOf(place), [&](const sym::Expr& i) {
-        finishRow(place.start + i, shape, [&](int64_t v) {
-          return w_.load(partial, i * shape.width() + v * shape.lanes, shape.lanes);
-        });
-      });
+    w_.branch(isLast, [&] { finishStored(place, shape, partial); });
+  }
+
+  /// For a unit of tile registers. Each tile has a place of its own for its sums, since it writes past its
+  /// rows.
+  void writeTileInMemory(const RowTiling::Place& place, TileShape shape, Value weights) {
+    const Value sums =
+        w_.offset(partial_, depth_.pieces() == 1 ? 0 : place.tile * storedRows() * shape.width());
+    encodedProduct(place, shape, weights, sums).intoMemory(w_, encodedRow(place.start));
+    w_.branch(isLastPiece(), [&] {
+      const auto sumAt = [&](int64_t row, int64_t v) {
+        return w_.load(sums, sym::min(row, heightOf(place) - 1) * shape.width() + v * shape.lanes,
+                       shape.lanes);
+      };
+      w_.rarely(mayNotBeFinite(w_, shape, sumAt), [&] { repair(place, shape, sums); });
+      finishStored(place, shape, sums);
     });
   }
+
+  void finishStored(const RowTiling::Place& place, TileShape shape, Value sums) {
+    w_.repeat("row", heightOf(place), [&](const sym::Expr& i) {
+      finishRow(place.start + i, shape,
+                [&](int64_t v) { return w_.load(sums, i * shape.width() + v * shape.lanes, shape.lanes); });
+    });
+  }
+
+  Value isLastPiece() { return w_.allNonNegative({piece_ + 1 - depth_.pieces()}); }
+  int64_t storedRows() const { return 2 * p_.unit.tileRows; }
 
   sym::Expr heightOf(const RowTiling::Place& place) const {
     return place.overhangs ? sym::min(place.height, rows_ - place.start) : place.height;
@@ -254,41 +279,11 @@ class TiledContraction {
     });
   }
 
-  /// A scaled unit's sums fill the registers, so the totals of its steps wait in `partial`.
-  void accumulateEncoded(Tile& tile, const RowTiling::Place& place, TileShape shape, Value weights,
-                         Value partial) {
-    const EncodedLayout layout = p_.layout();
-    const bool hasOneStep = depth_.steps() == 1;
-    std::vector<Value> rows;
-    for (int64_t i = 0; i < place.height; ++i) rows.push_back(encodedRow(tiling_.row(place, i)));
-    forEachStep(w_, depth_, piece_, [&](const sym::Expr& step) {
-      const Value panel = w_.offset(weights, rowInPiece(step) * shape.width());
-      const auto multiplyInto = [&](Tile& sums) {
-        std::vector<Value> terms;
-        for (const Value& row : rows)
-          terms.push_back(w_.offset(row, layout.firstTerm() + depth_.startOf(step)));
-        sums.accumulate(terms, p_.unit.termsPerWord, w_.offset(panel, layout.scaleRows() * shape.width()),
-                        sym::ceilDiv(depth_.lengthOf(step), p_.unit.termsPerWord),
-                        prefetchFor(place, shape, step));
-      };
-      if (!p_.unit.isScaled()) {
-        multiplyInto(tile);
-        return;
-      }
-      Tile sums(w_, p_.unit, shape);
-      multiplyInto(sums);
-      std::vector<Value> scales;
-      for (const Value& row : rows) scales.push_back(w_.offset(w_.bitcast(DType::F32, row), step));
-      const Value before =
-          hasOneStep ? Value() : w_.select(w_.less(w_.index(0), w_.index(step)), partial, zeros_);
-      sums.scale(scales, w_.bitcast(DType::F32, panel), before, [&](int64_t i, Value total) {
-        hasOneStep ? tile.set(i, total) : w_.store(partial, i * shape.lanes, total);
-      });
-    });
-    if (!p_.unit.isScaled() || hasOneStep) return;
-    // A sum of no terms has no step.
-    const Value hasSteps = w_.allNonNegative({depth_.steps() - 1});
-    tile.load(hasSteps ? w_.select(hasSteps, partial, zeros_) : partial);
+  EncodedProduct encodedProduct(const RowTiling::Place& place, TileShape shape, Value weights,
+                                Value partial) const {
+    return {p_.layout(), shape,
+            piece_,      weights,
+            partial,     [=, this](const sym::Expr& step) { return prefetchFor(place, shape, step); }};
   }
 
   /// Computes again, in float32, each sum of the stored tile that is not finite.
@@ -317,7 +312,10 @@ class TiledContraction {
     const int64_t tiles =
         std::clamp<int64_t>(typical(sym::floorDiv(rows_, p_.shape.rows)), 1, tiling_.tilesPerBlock());
     Prefetch share = next_;
-    share.perStep = divideUp(shape.width() * (encodedPiece_ ? p_.unit.termsPerWord : 1), tiles);
+    // A piece that is encoded here comes from floats.
+    const int64_t sourceWidth =
+        encodedPiece_ ? shape.width() * byteSize(DType::F32) / p_.unit.bytesPerFactor() : shape.width();
+    share.perStep = divideUp(sourceWidth, tiles);
     share.first = (place.tile * p_.panelRowsPerPiece() + rowInPiece(step)) * share.perStep;
     return share;
   }

@@ -60,8 +60,7 @@ class ContractionPlanner {
     std::optional<Tensor> encodedWeights;
     Depth depth = source_;
     if (unit_.encoding) {
-      depth = flattenDepth(source_, unit_.isScaled() ? unit_.encoding->scaledStretch : kLongestStretch,
-                           machine_.lanes(DType::F32));
+      depth = flattenDepth(source_, unit_, machine_.lanes(DType::F32));
       if (isPrepacked) {
         encodedWeights = encodeWeights(plan_, {unit_, depth}, *viewWeights(plan_, c_, source_.order()));
         if (!encodedWeights) return std::nullopt;
@@ -73,7 +72,7 @@ class ContractionPlanner {
     const int64_t pieceRows =
         std::max<int64_t>(blocking.pieceBytes / (shape.width() * byteSize(unit_.word)), 1);
     if (unit_.encoding) {
-      groupSteps(depth, pieceRows * unit_.termsPerWord);
+      groupSteps(depth, pieceRows * byteSize(unit_.word) / unit_.bytesPerFactor());
     } else {
       depth.tapsInnermost = !isPrepacked && hasTapsInnermost(plan_.layouts, c_, depth);
       cutDepth(depth, pieceRows);
@@ -84,10 +83,9 @@ class ContractionPlanner {
   }
 
  private:
-  static constexpr int64_t kLongestStretch = 1024;
-
   int64_t panelBytes(int64_t width) const {
-    return typical(source_.total()) * width * byteSize(unit_.encoding ? unit_.term : unit_.word);
+    return typical(source_.total()) * width *
+           (unit_.encoding ? unit_.bytesPerFactor() : byteSize(unit_.word));
   }
 
   ContractionPlan::Rows rowSource(const RowTiling& tiling) const {
@@ -106,7 +104,8 @@ class ContractionPlanner {
     const bool weightsStayCached =
         isFixed(plan_, c_.right.load->tensor) && weightBytes <= machine_.level2Bytes / 2;
     if (!weightsStayCached || typical(rows_) * rowBytes <= weightBytes) return kStreamingBlockRows;
-    return std::clamp<int64_t>(machine_.level2Bytes / 16 / rowBytes, 4 * shape.rows, kStreamingBlockRows);
+    return std::clamp<int64_t>(machine_.level2Bytes / 16 / rowBytes, std::min<int64_t>(4 * shape.rows, 64),
+                               kStreamingBlockRows);
   }
 
   int64_t minBlocks(TileShape shape) const {
@@ -177,10 +176,8 @@ sym::Expr ContractionPlan::panelRows() const {
 }
 
 std::string ContractionPlan::toString() const {
-  const std::string dots = unit.term == DType::U8 ? " of byte dots"
-                           : unit.encoding        ? fmt::format(" of {} dots", unit.name)
-                                                  : "";
-  return fmt::format("contraction {} tile {}x{}{}", sizesOf(contraction), shape.rows, shape.width(), dots);
+  return fmt::format("contraction {} tile {}x{}{}", sizesOf(contraction), shape.rows, shape.width(),
+                     unit.suffix());
 }
 
 ContractionPlan planContraction(Plan& plan, const Group& group, const Contraction& contraction,

@@ -50,19 +50,24 @@ void cutDepth(Depth& depth, int64_t pieceLength) {
   if (depth.tapsInnermost) depth.stepsPerPiece = taps;
 }
 
-Depth flattenDepth(const Depth& depth, int64_t longest, int lanes) {
+Depth flattenDepth(const Depth& depth, const ProductUnit& unit, int lanes) {
+  constexpr int64_t kLongestStretch = 1024;
+  const int64_t longest = unit.isScaled() ? unit.encoding->scaledStretch : kLongestStretch;
   Depth flat{.run = {depth.order(), depth.total()}, .stride = 1, .stretch = longest};
-  if (const auto length = depth.total().constant()) {
+  if (unit.tileRows > 0) {
+    flat.stretch = unit.tileRows * unit.termsPerWord;
+  } else if (const auto length = depth.total().constant()) {
     const int64_t count = divideUp(*length, longest);
-    flat.stretch = roundUp(divideUp(*length, count), count == 1 ? 2 : lanes);
+    flat.stretch = roundUp(divideUp(*length, count), count == 1 ? unit.termsPerWord : lanes);
   }
   flat.stretches = sym::ceilDiv(flat.run.extent, flat.stretch);
   return flat;
 }
 
 void groupSteps(Depth& depth, int64_t pieceLength) {
-  const int64_t steps = typical(depth.steps());
-  depth.stepsPerPiece = divideUp(steps, divideUp(steps, std::max<int64_t>(pieceLength / depth.stretch, 1)));
+  const int64_t most = std::max<int64_t>(pieceLength / depth.stretch, 1);
+  const int64_t steps = depth.steps().constant().value_or(most);
+  depth.stepsPerPiece = divideUp(steps, divideUp(steps, most));
 }
 
 std::optional<sym::Expr> strideAlong(const sym::Expr& offset, const sym::Exprs& axes) {

@@ -2,6 +2,7 @@
 
 #include "loop/builder.h"
 #include "schedule/anchor.h"
+#include "schedule/cpu/units/unit.h"
 #include "schedule/probes.h"
 
 namespace kiln::schedule::cpu {
@@ -43,8 +44,8 @@ Depth orderDepth(const Contraction& contraction, const sym::Expr& offset);
 /// Makes pieces of at most `pieceLength` terms, as equal as can be.
 void cutDepth(Depth& depth, int64_t pieceLength);
 
-/// The same terms as one run, in stretches of whole words and vectors that have at most `longest`.
-Depth flattenDepth(const Depth& depth, int64_t longest, int lanes);
+/// The same terms as one run, in the stretches that a unit with an encoding takes.
+Depth flattenDepth(const Depth& depth, const ProductUnit& unit, int lanes);
 /// Makes pieces of whole stretches, with at most `pieceLength` terms unless one stretch has more.
 void groupSteps(Depth& depth, int64_t pieceLength);
 

@@ -93,15 +93,29 @@ class WeightEncoder {
       return false;
     if (layout_.unit().isScaled()) writeRow(firstRow, scale(rows, squares, peaks).data());
 
-    terms_.assign(layout_.depth().stretch * kStrip, 0);
-    layout_.unit().encoding->roundWeights({rows.front().data(), rows.size() * kStrip}, terms_);
-    for (int64_t pair = 0; pair < layout_.depth().stretch / 2; ++pair) {
+    for (int64_t part = 0; part < layout_.unit().encoding->parts; ++part) {
+      if (part > 0) subtractBfloats(rows);
+      terms_.assign(layout_.depth().stretch * kStrip, 0);
+      layout_.unit().encoding->roundWeights({rows.front().data(), rows.size() * kStrip}, terms_);
+      writeWords(firstRow + layout_.scaleRows() + part * layout_.rowsPerPart());
+    }
+    return true;
+  }
+
+  void subtractBfloats(std::span<StripRow> rows) const {
+    const uint16_t* term = terms_.data();
+    for (StripRow& row : rows) {
+      for (float& weight : row) weight -= std::bit_cast<float>(uint32_t{*term++} << 16);
+    }
+  }
+
+  void writeWords(int64_t firstRow) {
+    for (int64_t pair = 0; pair < layout_.rowsPerPart(); ++pair) {
       std::array<uint32_t, kStrip> words{};
       const uint16_t* low = &terms_[2 * pair * kStrip];
       for (int64_t i = 0; i < kStrip; ++i) words[i] = low[i] | uint32_t{low[kStrip + i]} << 16;
-      writeRow(firstRow + layout_.scaleRows() + pair, words.data());
+      writeRow(firstRow + pair, words.data());
     }
-    return true;
   }
 
   /// Gives the scales. Knowing the largest weight, it can let a norm reach twice what a row's may.
@@ -144,7 +158,7 @@ std::optional<Tensor> encodeWeights(Plan& plan, const EncodedLayout& layout, con
   Tensor::Dims form = weights.shape();
   form.insert(form.end(), weights.strides().begin(), weights.strides().end());
   form.insert(form.end(), {static_cast<int64_t>(weights.dtype()), static_cast<int64_t>(layout.unit().term),
-                           layout.depth().stretch, layout.depth().total().offset()});
+                           layout.panelRowsPerStep(), layout.depth().total().offset()});
   ir::Value& known = plan.words[{weights.data(), std::move(form)}];
   if (!known) {
     const auto words = WeightEncoder(layout, weights).run();
@@ -159,13 +173,16 @@ ir::Scalar decodeWeight(Plan& plan, const EncodedLayout& layout, const Weights& 
   const int64_t stretch = layout.depth().stretch;
   const sym::Expr firstRow = sym::floorDiv(position, stretch) * layout.panelRowsPerStep();
   const auto wordAt = [&](const sym::Expr& row) { return loadFromPanels(plan, panels, batch, row, column); };
-  const ir::Scalar word =
-      wordAt(firstRow + layout.scaleRows() + sym::floorDiv(sym::mod(position, stretch), 2));
   const ir::Scalar shift = cast(DType::I32, ir::indexValue(16 - 16 * sym::mod(position, 2)));
-  const ir::Scalar upper = ir::apply(
-      ir::Arithmetic::And,
-      {ir::apply(ir::Arithmetic::ShiftLeft, {word, shift}), ir::integerConstant(DType::I32, -65536)});
-  const ir::Scalar term = layout.unit().encoding->decode(upper);
+  const sym::Expr row = firstRow + layout.scaleRows() + sym::floorDiv(sym::mod(position, stretch), 2);
+  ir::Scalar term;
+  for (int64_t part = 0; part < layout.unit().encoding->parts; ++part) {
+    const ir::Scalar word =
+        ir::apply(ir::Arithmetic::ShiftLeft, {wordAt(row + part * layout.rowsPerPart()), shift});
+    const ir::Scalar value = layout.unit().encoding->decode(
+        ir::apply(ir::Arithmetic::And, {word, ir::integerConstant(DType::I32, -65536)}));
+    term = term ? term + value : value;
+  }
   return layout.unit().isScaled() ? term * bitcast(DType::F32, wordAt(firstRow)) : term;
 }
 

@@ -59,6 +59,28 @@ Scale scaleFor(loop::Builder& b, Value squares) {
           b.bitcast(DType::F32, b.sub(integer((2 * 127 + 15) * kExponentUnit), bits))};
 }
 
+std::vector<Value> roundInParts(loop::Builder& b, const EncodedLayout& layout, Value floats,
+                                const Scale& scale) {
+  const Encoding& encoding = *layout.unit().encoding;
+  std::vector<Value> parts{encoding.round(b, floats, scale.factor)};
+  while (std::ssize(parts) < encoding.parts) {
+    floats = b.sub(floats, b.cast(DType::F32, parts.back()));
+    parts.push_back(encoding.round(b, floats, scale.factor));
+  }
+  return parts;
+}
+
+Value joinTerms(loop::Builder& b, Value low, Value high) {
+  const auto widened = [&](Value terms) { return b.cast(DType::I32, b.bitcast(DType::U16, terms)); };
+  const Value upper = b.apply(Arithmetic::ShiftLeft, {widened(high), b.integer({DType::I32}, 16)});
+  return b.apply(Arithmetic::Or, {widened(low), upper});
+}
+
+void clearWords(loop::Builder& b, Value words, int64_t count, int lanes) {
+  b.repeat("vector", count / lanes,
+           [&](const sym::Expr& v) { b.store(words, v * lanes, b.integer({DType::I32, lanes}, 0)); });
+}
+
 /// A size for scratch memory, which is reserved before the launch.
 sym::Expr largest(const sym::Expr& extent) {
   return sym::involvesIndex(extent) ? sym::rangeOf(extent).highest : extent;
@@ -85,19 +107,21 @@ Value gatherTaps(KernelWriter& w, const Factor& left, const Depth& source, const
 
 }  // namespace
 
-sym::Expr EncodedLayout::firstTerm() const {
-  return sym::ceilDiv(largest(depth_.steps()) * 2 * scaleRows(), kTermsPerLine) * kTermsPerLine;
+sym::Expr EncodedLayout::firstTermOf(const sym::Expr& step, int64_t part) const {
+  const sym::Expr scaleLines = sym::ceilDiv(largest(depth_.steps()) * 2 * scaleRows(), kTermsPerLine);
+  return scaleLines * kTermsPerLine + (step * unit_.encoding->parts + part) * depth_.stretch;
 }
 
 /// An odd number of cache lines, so that a tile's rows spread over the cache's sets.
 sym::Expr EncodedLayout::rowPitch() const {
-  const sym::Expr lines = sym::ceilDiv(firstTerm() + largest(depth_.total()), kTermsPerLine);
+  const sym::Expr lines =
+      sym::ceilDiv(firstTermOf(0), kTermsPerLine) +
+      sym::max(sym::ceilDiv(largest(depth_.total()), kTermsPerLine), 1) * unit_.encoding->parts;
   return (sym::floorDiv(lines, 2) * 2 + 1) * kTermsPerLine;
 }
 
 void encodeRow(KernelWriter& w, const EncodedLayout& layout, const Factor& left, const Depth& source,
                const Emitter& row, Value to) {
-  const Depth& depth = layout.depth();
   const int lanes = w.machine().lanes(DType::F32);
   const bool isPlain = countOf(source.taps) == 1 && left.guards.empty();
   const Value gathered = isPlain ? Value() : gatherTaps(w, left, source, row, lanes);
@@ -105,7 +129,16 @@ void encodeRow(KernelWriter& w, const EncodedLayout& layout, const Factor& left,
     if (gathered) return w.load(gathered, start, lanes, mask);
     return row.at(source.taps, 0).alongMerged(source.run, start, lanes, mask).emit(left.whole);
   };
+  encodeRow(w, layout, floatsAt, to);
+}
 
+void encodeRow(KernelWriter& w, const EncodedLayout& layout, const RowReader& floatsAt, Value to) {
+  const Depth& depth = layout.depth();
+  const int lanes = w.machine().lanes(DType::F32);
+  if (layout.isPadded()) {
+    const sym::Expr last = layout.firstTermOf(sym::max(depth.steps() - 1, 0));
+    clearWords(w, w.bitcast(DType::I32, w.offset(to, last)), layout.panelRowsPerStep(), lanes);
+  }
   TinyCheck check(w, lanes);
   w.repeat("step", depth.steps(), [&](const sym::Expr& step) {
     const sym::Expr first = depth.startOf(step);
@@ -129,7 +162,9 @@ void encodeRow(KernelWriter& w, const EncodedLayout& layout, const Factor& left,
     // Masked lanes load as zeros, which fill the last word.
     forEachVector(w, stretch, kSquareChains, [&](const sym::Expr& start, Value mask) {
       const Value floats = check.note(floatsAt(first + start, mask));
-      w.store(to, layout.firstTerm() + first + start, layout.unit().encoding->round(w, floats, scale.factor));
+      int64_t part = 0;
+      for (const Value& terms : roundInParts(w, layout, floats, scale))
+        w.store(to, layout.firstTermOf(step, part++) + start, terms);
     });
   });
   check.ifTiny([&] { w.store(w.bitcast(DType::I32, to), 0, w.integer({DType::I32}, kNanWord)); });
@@ -146,8 +181,14 @@ void encodePiece(KernelWriter& w, const EncodedLayout& layout, const sym::Expr& 
       return w.load(floats, (inPiece * depth.stretch + k) * shape.width() + v * shape.lanes, shape.lanes);
     };
     const auto store = [&](const sym::Expr& row, int64_t v, Value words) {
-      w.store(to, (inPiece * layout.panelRowsPerStep() + row) * shape.width() + v * shape.lanes, words);
+      w.store(to, (layout.rowInPiece(step, piece) + row) * shape.width() + v * shape.lanes, words);
     };
+    if (layout.isPadded()) {
+      w.branch(w.allNonNegative({depth.stretch - 1 - length}), [&] {
+        clearWords(w, w.offset(to, layout.rowInPiece(step, piece) * shape.width()),
+                   layout.panelRowsPerStep() * shape.width(), shape.lanes);
+      });
+    }
     std::vector<Scale> scales(shape.vectors);
     if (layout.unit().isScaled()) {
       std::vector<Value> sums;
@@ -165,14 +206,14 @@ void encodePiece(KernelWriter& w, const EncodedLayout& layout, const sym::Expr& 
     w.repeat("word", sym::ceilDiv(length, 2), [&](const sym::Expr& word) {
       for (int64_t v = 0; v < shape.vectors; ++v) {
         // An odd last term is repeated, and meets a zero.
-        const auto bitsAt = [&](const sym::Expr& k) {
-          const Value terms = layout.unit().encoding->round(
-              w, check.note(floatsAt(sym::min(k, length - 1), v)), scales[v].factor);
-          return w.cast(DType::I32, w.bitcast(DType::U16, terms));
+        const auto partsAt = [&](const sym::Expr& k) {
+          return roundInParts(w, layout, check.note(floatsAt(sym::min(k, length - 1), v)), scales[v]);
         };
-        const Value high =
-            w.apply(Arithmetic::ShiftLeft, {bitsAt(2 * word + 1), w.integer({DType::I32}, 16)});
-        store(layout.scaleRows() + word, v, w.apply(Arithmetic::Or, {bitsAt(2 * word), high}));
+        const std::vector<Value> low = partsAt(2 * word);
+        const std::vector<Value> high = partsAt(2 * word + 1);
+        for (int64_t part = 0; part < std::ssize(low); ++part)
+          store(layout.scaleRows() + part * layout.rowsPerPart() + word, v,
+                joinTerms(w, low[part], high[part]));
       }
     });
   });

@@ -6,8 +6,8 @@
 
 // The factors of a product whose unit rounds them. Their depth is flat, and is cut into steps of one stretch.
 //
-//   a row of the left factor:    [a scale for each step][terms]
-//   a panel of the right factor: for each step, [a row of scales][a row of words for each pair of terms]
+//   a row of the left factor:    [a scale for each step], and for each step and part [terms]
+//   a panel of the right factor: for each step, [a row of scales], and for each part [a row for each word]
 //
 // Only a scaled unit has the scales. What an encoding cannot hold (an infinity, a NaN, or nothing but huge or
 // tiny numbers) makes its sums NaN or infinite, and the schedule computes those again in float32.
@@ -16,22 +16,34 @@ namespace kiln::schedule::cpu {
 
 class EncodedLayout {
  public:
-  EncodedLayout(const ProductUnit& unit, const Depth& depth) : unit_(unit), depth_(depth) {}
+  EncodedLayout(const ProductUnit& unit, Depth depth) : unit_(unit), depth_(std::move(depth)) {}
 
   const ProductUnit& unit() const { return unit_; }
   const Depth& depth() const { return depth_; }
 
   /// In terms, from the start of a row of the left factor.
-  sym::Expr firstTerm() const;
+  sym::Expr firstTermOf(const sym::Expr& step, int64_t part = 0) const;
   sym::Expr rowPitch() const;
 
   int64_t scaleRows() const { return unit_.isScaled() ? 1 : 0; }
-  int64_t panelRowsPerStep() const { return scaleRows() + depth_.stretch / unit_.termsPerWord; }
+  int64_t rowsPerPart() const { return depth_.stretch / unit_.termsPerWord; }
+  int64_t panelRowsPerStep() const { return scaleRows() + unit_.encoding->parts * rowsPerPart(); }
+  sym::Expr rowInPiece(const sym::Expr& step, const sym::Expr& piece) const {
+    return (step - piece * depth_.stepsPerPiece) * panelRowsPerStep();
+  }
+
+  /// Whether the last step must be filled up with zeros, because the unit takes only whole ones.
+  bool isPadded() const { return unit_.tileRows > 0 && sym::mod(depth_.total(), depth_.stretch) != 0; }
 
  private:
-  const ProductUnit& unit_;
-  const Depth& depth_;
+  ProductUnit unit_;
+  Depth depth_;
 };
+
+/// Gives a vector of a row's floats from a position on. Lanes that the mask leaves out are zero.
+using RowReader = std::function<loop::Value(const sym::Expr& start, loop::Value mask)>;
+
+void encodeRow(KernelWriter& writer, const EncodedLayout& layout, const RowReader& floatsAt, loop::Value to);
 
 /// Writes one row of the left factor, which `row` has located. `source` is the depth as the factor stores it.
 void encodeRow(KernelWriter& writer, const EncodedLayout& layout, const Factor& left, const Depth& source,

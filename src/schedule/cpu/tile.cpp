@@ -54,6 +54,9 @@ std::vector<TileShape> rankTiles(const Machine& machine, const ProductUnit& unit
                                  const sym::Expr& columns, bool evenRows) {
   const int lanes = fitLanes(machine.lanes(unit.sum), columns);
   const int64_t rowCount = std::max<int64_t>(typical(rows), 1);
+  if (unit.tileRows > 0)
+    return {{std::min(2 * unit.tileRows, rows.constant().value_or(INT64_MAX)),
+             typical(columns) > lanes ? 2 : 1, lanes}};
   // Unknown columns get the widest panels, since a narrower one can finish them.
   const int64_t vectorCount =
       divideUp(std::max<int64_t>(columns.constant().value_or(kMaxVectors * lanes), 1), lanes);
@@ -72,9 +75,29 @@ std::vector<TileShape> rankTiles(const Machine& machine, const ProductUnit& unit
   return shapes;
 }
 
+void Prefetch::issue(loop::Builder& builder, const sym::Expr& step, int64_t steps) const {
+  for (int64_t ahead = 0; ahead < perStep * steps; ahead += kCacheLineBytes / byteSize(pointer.type.dtype)) {
+    const sym::Expr element = first + step * perStep + ahead;
+    const bool isFlat = rowLength == 0 || rowPitch == rowLength;
+    builder.prefetch(
+        pointer,
+        isFlat ? element : sym::floorDiv(element, rowLength) * rowPitch + sym::mod(element, rowLength),
+        /*cacheLevel=*/2);
+  }
+}
+
 Value isNotFinite(loop::Builder& builder, Value floats) {
   const Value zero = builder.sub(floats, floats);
   return builder.apply(loop::Arithmetic::Not, {builder.apply(loop::Arithmetic::Equal, {zero, zero})});
+}
+
+Value mayNotBeFinite(loop::Builder& builder, TileShape shape,
+                     const std::function<Value(int64_t, int64_t)>& sumAt) {
+  std::vector<Value> terms;
+  for (int64_t i = 0; i < std::max(shape.rows, shape.vectors); ++i)
+    terms.push_back(sumAt(i % shape.rows, i % shape.vectors));
+  for (size_t i = 0; i + 1 < terms.size(); i += 2) terms.push_back(builder.add(terms[i], terms[i + 1]));
+  return builder.any(isNotFinite(builder, terms.back()));
 }
 
 Tile::Tile(KernelWriter& writer, const ProductUnit& unit, TileShape shape)
@@ -86,12 +109,8 @@ Tile::Tile(KernelWriter& writer, const ProductUnit& unit, TileShape shape)
 void Tile::accumulate(std::span<const Value> rows, const sym::Expr& stride, Value panel,
                       const sym::Expr& steps, const Prefetch& prefetch) {
   const int64_t factor = unrolling(steps, std::ssize(sums_));
-  const int64_t line = kCacheLineBytes / byteSize((prefetch.pointer ? prefetch.pointer : panel).type.dtype);
   w_.repeat("depth", sym::floorDiv(steps, factor), [&](const sym::Expr& trip) {
-    for (int64_t ahead = 0; ahead < prefetch.perStep * factor; ahead += line) {
-      w_.prefetch(prefetch.pointer, prefetch.offsetOf(trip * factor * prefetch.perStep + ahead),
-                  /*cacheLevel=*/2);
-    }
+    prefetch.issue(w_, trip * factor, factor);
     for (int64_t part = 0; part < factor; ++part) {
       const sym::Expr step = trip * factor + part;
       std::vector<Value> weights;
@@ -128,14 +147,6 @@ void Tile::scale(std::span<const Value> rowScales, Value columnScales, Value bef
   }
 }
 
-Value Tile::mayNotBeFinite() {
-  std::vector<Value> terms;
-  for (int64_t i = 0; i < std::max(shape_.rows, shape_.vectors); ++i)
-    terms.push_back(sum(i % shape_.rows, i % shape_.vectors));
-  for (size_t i = 0; i + 1 < terms.size(); i += 2) terms.push_back(w_.add(terms[i], terms[i + 1]));
-  return w_.any(isNotFinite(w_, terms.back()));
-}
-
 Value Tile::sum(int64_t row, int64_t vector) { return w_.read(sums_[row * shape_.vectors + vector]); }
 
 void Tile::load(Value pointer) {
@@ -154,7 +165,8 @@ void Tile::store(Value pointer) {
 RowTiling::RowTiling(sym::Expr rows, TileShape shape, int64_t blockRows, int64_t minBlocks)
     : rows_(std::move(rows)),
       height_(shape.rows),
-      restHeight_(std::min(height_, divideUp(kSumsToFillPipeline, shape.vectors))),
+      restHeight_(height_ > kMaxRows ? height_
+                                     : std::min(height_, divideUp(kSumsToFillPipeline, shape.vectors))),
       tiles_(sym::ceilDiv(rows_, height_)),
       fullTiles_(sym::floorDiv(rows_, height_)),
       tilesPerBlock_(std::max<int64_t>(blockRows / height_, 1)) {

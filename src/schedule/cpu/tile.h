@@ -24,6 +24,9 @@ std::vector<TileShape> rankTiles(const Machine& machine, const ProductUnit& unit
                                  const sym::Expr& columns, bool evenRows);
 
 loop::Value isNotFinite(loop::Builder& builder, loop::Value floats);
+/// True if a whole row or a whole column of a tile is not finite. It is given by row and vector.
+loop::Value mayNotBeFinite(loop::Builder& builder, TileShape shape,
+                           const std::function<loop::Value(int64_t, int64_t)>& sumAt);
 
 /// Weights to fetch while a tile is summed: `perStep` elements for each step, from element `first` on.
 struct Prefetch {
@@ -34,10 +37,8 @@ struct Prefetch {
   int64_t rowLength = 0;
   sym::Expr rowPitch;
 
-  sym::Expr offsetOf(const sym::Expr& element) const {
-    if (rowLength == 0 || rowPitch == rowLength) return first + element;
-    return sym::floorDiv(first + element, rowLength) * rowPitch + sym::mod(first + element, rowLength);
-  }
+  /// Fetches the share of `steps` steps, from `step` on.
+  void issue(loop::Builder& builder, const sym::Expr& step, int64_t steps) const;
 };
 
 class Tile {
@@ -54,8 +55,6 @@ class Tile {
   /// and plus what `before` holds, if that is given.
   void scale(std::span<const loop::Value> rowScales, loop::Value columnScales, loop::Value before,
              const std::function<void(int64_t, loop::Value)>& take);
-  /// True if a whole row or a whole column is not finite.
-  loop::Value mayNotBeFinite();
 
   loop::Value sum(int64_t row, int64_t vector);
   void set(int64_t position, loop::Value sums) { w_.write(sums_[position], sums); }

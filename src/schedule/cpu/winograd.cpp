@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "schedule/cpu/encoded_product.h"
 #include "schedule/cpu/packing.h"
 #include "schedule/cpu/schedules.h"
 #include "schedule/cpu/winograd_check.h"
@@ -22,6 +23,13 @@ constexpr int64_t kLineElements = kCacheLineBytes / kBytes;
 /// Patches in a block when all input is transformed first.
 constexpr int64_t kSharedBlockPatches = 64;
 
+std::optional<EncodedLayout> layoutFor(const Geometry& g, const Machine& machine) {
+  if (!g.unit.encoding) return std::nullopt;
+  Depth depth = flattenDepth({.run = {{g.depth[2]}, g.channels}}, g.unit, machine.lanes(DType::F32));
+  depth.stepsPerPiece = depth.steps().offset();
+  return EncodedLayout(g.unit, depth);
+}
+
 class WinogradConvolution {
  public:
   WinogradConvolution(Plan& plan, const Group& group, const Contraction& contraction,
@@ -34,34 +42,38 @@ class WinogradConvolution {
         points_(int64_t{m + 2} * (m + 2)),
         grid_(g_.patchGrid(m)),
         patches_(sym::product(grid_)),
-        shape_(rankTiles(plan.machine, plainUnit(DType::F32), patches_, g_.columns, true).front()),
-        pitch_(roundUp(g_.channels, kLineElements) | kLineElements),
+        shape_(rankTiles(plan.machine, g_.unit, patches_, g_.columns, true).front()),
+        layout_(layoutFor(g_, plan.machine)),
+        pitch_(layout_ ? layout_->rowPitch().offset() : roundUp(g_.channels, kLineElements) | kLineElements),
+        rowsPerPoint_(layout_ ? layout_->depth().stepsPerPiece * layout_->panelRowsPerStep() : g_.channels),
         fused_(fused),
         tiling_(patches_, shape_, blockPatches(),
                 fused_ ? 1 : divideUp(4, divideUp(g_.columns, shape_.width()))) {}
 
   std::optional<std::string> write(KernelWriter& writer) {
-    weights_ = ir::makeValue({DType::F32, {points_ * g_.channels * roundUp(g_.columns, shape_.lanes)}});
+    weights_ = ir::makeValue({g_.unit.word, {points_ * rowsPerPoint_ * roundUp(g_.columns, shape_.lanes)}});
     if (!writeWeightTransform()) return std::nullopt;
     if (!fused_) writeInputTransform();
     writeProducts(writer);
-    return fmt::format("winograd F({},3){} {} tile {}x{}", m_, fused_ ? " fused" : "",
+    writer.noteRate(g_.unit.rate);
+    return fmt::format("winograd F({},3){} {} tile {}x{}{}", m_, fused_ ? " fused" : "",
                        sym::toString(sym::Exprs{patches_, g_.columns, g_.channels}), shape_.rows,
-                       shape_.width());
+                       shape_.width(), g_.unit.suffix());
   }
 
  private:
   /// Weights that fit the level 2 cache are worth keeping there, with smaller blocks beside them.
   int64_t blockPatches() const {
     if (!fused_) return kSharedBlockPatches;
-    const int64_t room = plan_.machine.level2Bytes * 7 / 8 - points_ * g_.channels * g_.columns * kBytes;
-    const int64_t fitting = room / (points_ * (pitch_ + shape_.width()) * kBytes);
+    const int64_t room = plan_.machine.level2Bytes * 7 / 8 - points_ * rowsPerPoint_ * g_.columns * kBytes;
+    const int64_t fitting = room / (points_ * (pitch_ * byteSize(g_.unit.term) + shape_.width() * kBytes));
     return fitting < 2 * shape_.rows ? kFusedBlockPatches : std::min(fitting, kFusedBlockPatches);
   }
 
   /// Planes are an odd number of cache lines apart, so that a patch's points spread over the cache's sets.
-  static sym::Expr planeOf(const sym::Expr& rows, int64_t pitch) {
-    return sym::ceilDiv(rows * pitch, 2 * kLineElements) * 2 * kLineElements + kLineElements;
+  static sym::Expr planeOf(const sym::Expr& rows, int64_t pitch, DType dtype = DType::F32) {
+    const int64_t line = kCacheLineBytes / byteSize(dtype);
+    return sym::ceilDiv(rows * pitch, 2 * line) * 2 * line + line;
   }
 
   Value pointerTo(KernelWriter& w, const ir::Value& flat) const {
@@ -72,21 +84,29 @@ class WinogradConvolution {
     KernelWriter w(plan_);
     const Value from = packRight(w, c_, g_.depth, shape_, group_.origins.front());
     if (!from) return false;
-    const Value to = pointerTo(w, weights_);
     const sym::Expr panel = w.startTasks(divideUp(g_.columns, shape_.width()));
     const sym::Expr start = panel * g_.channels * shape_.width();
     const sym::Expr width =
         sym::min(shape_.width(), roundUp(g_.columns, shape_.lanes) - panel * shape_.width());
     const sym::Expr plane = w.let("plane", width * g_.channels, shape_.width() * g_.channels + 1);
+    const Value stored = w.offset(pointerTo(w, weights_), panel * points_ * rowsPerPoint_ * shape_.width());
+    const Value to = layout_ ? w.reserveScratch(DType::F32, points_ * g_.channels * shape_.width()) : stored;
     const int lanes = std::max(shape_.lanes / 2, 1);
     w.repeat("vector", sym::floorDiv(plane, lanes), [&](const sym::Expr& vector) {
       Square taps;
       for (int64_t i = 0; i < 9; ++i)
         taps.push_back(w.load(from, start * 9 + plane * i + vector * lanes, lanes));
       const Square result = transformWeights(w, m_, taps);
-      for (int64_t i = 0; i < points_; ++i)
-        w.store(to, start * points_ + plane * i + vector * lanes, result[i]);
+      for (int64_t i = 0; i < points_; ++i) w.store(to, plane * i + vector * lanes, result[i]);
     });
+    if (layout_) {
+      withPanelShape(w, panel, g_.columns, shape_, [&](const sym::Expr&, TileShape shape) {
+        w.repeat("point", points_, [&](const sym::Expr& point) {
+          encodePiece(w, *layout_, 0, shape, w.offset(to, point * plane),
+                      w.offset(stored, point * rowsPerPoint_ * shape.width()));
+        });
+      });
+    }
     w.launch(fmt::format("winograd F({},3) weights", m_), group_.origins, 0).atLoad = true;
     return true;
   }
@@ -110,6 +130,23 @@ class WinogradConvolution {
     return inside ? w.select(inside, w.offset(base, offset), zeros) : w.offset(base, offset);
   }
 
+  void prepareInput(KernelWriter& w, const sym::Expr& patch, Value zeros, Value to) const {
+    if (!layout_) {
+      transformPatch(w, patch, zeros, to, inputPlane());
+      return;
+    }
+    const int lanes = plan_.machine.lanes(DType::F32);
+    const int64_t pitch = roundUp(g_.channels, kLineElements) | kLineElements;
+    const Value floats = w.reserveScratch(DType::F32, points_ * pitch);
+    transformPatch(w, patch, zeros, floats, pitch);
+    w.repeat("point", points_, [&](const sym::Expr& point) {
+      const auto floatsAt = [&](const sym::Expr& start, Value mask) {
+        return w.load(floats, point * pitch + start, lanes, mask);
+      };
+      encodeRow(w, *layout_, floatsAt, w.offset(to, point * inputPlane()));
+    });
+  }
+
   void transformPatch(KernelWriter& w, const sym::Expr& patch, Value zeros, Value to,
                       const sym::Expr& plane) const {
     const sym::Exprs corner = cornerOf(w, patch);
@@ -127,10 +164,10 @@ class WinogradConvolution {
   }
 
   /// The transformed input is [block][point][patch][channel], so that a block's tiles read one stream.
-  sym::Expr inputPlane() const { return planeOf(tiling_.blockRows(), pitch_); }
+  sym::Expr inputPlane() const { return planeOf(tiling_.blockRows(), pitch_, g_.unit.term); }
 
   void writeInputTransform() {
-    transformed_ = ir::makeValue({DType::F32, {tiling_.blocks() * points_ * inputPlane()}});
+    transformed_ = ir::makeValue({g_.unit.term, {tiling_.blocks() * points_ * inputPlane()}});
     KernelWriter w(plan_);
     const Value zeros = addZeros(w, DType::F32, g_.channels);
     const int64_t capacity = tiling_.blockRows();
@@ -140,7 +177,7 @@ class WinogradConvolution {
       const sym::Expr patch = tiling_.firstRow(block) + row;
       w.branch(w.allNonNegative({tiling_.firstRow(block + 1) - 1 - patch}), [&] {
         const Value to = w.offset(pointerTo(w, transformed_), block * points_ * inputPlane() + row * pitch_);
-        transformPatch(w, w.let("patch", patch, patches_), zeros, to, inputPlane());
+        prepareInput(w, w.let("patch", patch, patches_), zeros, to);
       });
     });
     w.launch(fmt::format("winograd F({},3) input {}x{}", m_, patches_, g_.channels), group_.origins, 0);
@@ -160,7 +197,7 @@ class WinogradConvolution {
     directSums_ = w.reserveScratch(DType::F32, m_ * shape_.width());
     taps_ = packRight(w, c_, g_.depth, shape_, group_.origins.front());
     zeros_ = addZeros(w, DType::F32, g_.channels);
-    const Value input = fused_ ? w.reserveScratch(DType::F32, points_ * inputPlane())
+    const Value input = fused_ ? w.reserveScratch(g_.unit.term, points_ * inputPlane())
                                : w.offset(pointerTo(w, transformed_), block_ * points_ * inputPlane());
     const auto writePanel = [&](const sym::Expr& which) {
       withPanelShape(w, which, g_.columns, shape_, [&](const sym::Expr& panel, TileShape shape) {
@@ -170,7 +207,7 @@ class WinogradConvolution {
     };
     if (fused_) {
       w.repeat("patch", first_, end_, patches_, [&](const sym::Expr& patch) {
-        transformPatch(w, patch, zeros_, w.offset(input, (patch - first_) * pitch_), inputPlane());
+        prepareInput(w, patch, zeros_, w.offset(input, (patch - first_) * pitch_));
       });
       w.repeat("panel", panels, writePanel);
     } else {
@@ -202,21 +239,32 @@ class WinogradConvolution {
   }
 
   void multiply(KernelWriter& w, Value input, const sym::Expr& panel, TileShape shape) const {
-    const int64_t planeWeights = g_.channels * shape.width();
+    const int64_t planeWeights = rowsPerPoint_ * shape.width();
     const int64_t perStep = divideUp(shape.width(), tiling_.tilesPerBlock());
     w.repeat("point", points_, [&](const sym::Expr& point) {
       const Value weights = w.offset(pointerTo(w, weights_),
-                                     panel * points_ * g_.channels * shape_.width() + point * planeWeights);
+                                     panel * points_ * rowsPerPoint_ * shape_.width() + point * planeWeights);
       tiling_.forEachTile(w, block_, [&](const RowTiling::Place& place) {
         std::vector<Value> rows;
         for (int64_t i = 0; i < place.height; ++i) {
           rows.push_back(w.offset(input, point * inputPlane() + (tiling_.row(place, i) - first_) * pitch_));
         }
         if (fused_) prefetchNextBlock(w, place, point, panel);
-        Tile tile(w, plainUnit(DType::F32), {place.height, shape.vectors, shape.lanes});
-        tile.accumulate(rows, 1, weights, g_.channels,
-                        {w.offset(weights, planeWeights + place.tile * g_.channels * perStep), perStep});
-        tile.store(w.offset(products_, point * productPlane() + (place.start - first_) * shape.width()));
+        const TileShape tileShape{place.height, shape.vectors, shape.lanes};
+        const Value products =
+            w.offset(products_, point * productPlane() + (place.start - first_) * shape.width());
+        const auto prefetchAt = [&](const sym::Expr& step) {
+          const sym::Expr row = layout_ ? layout_->rowInPiece(step, 0) : 0;
+          return Prefetch{w.offset(weights, planeWeights + (place.tile * rowsPerPoint_ + row) * perStep),
+                          perStep};
+        };
+        Tile tile(w, totalsUnit(g_.unit), tileShape);
+        if (layout_) {
+          EncodedProduct{*layout_, tileShape, 0, weights, products, prefetchAt}.intoRegisters(w, rows, tile);
+        } else {
+          tile.accumulate(rows, 1, weights, g_.channels, prefetchAt(0));
+        }
+        tile.store(products);
       });
     });
   }
@@ -303,8 +351,11 @@ class WinogradConvolution {
   sym::Exprs grid_;
   sym::Expr patches_;
   TileShape shape_;
+  std::optional<EncodedLayout> layout_;
   /// Between the patches of one point of the transformed input.
   int64_t pitch_;
+  /// In a panel of the transformed weights.
+  int64_t rowsPerPoint_;
   bool fused_;
   RowTiling tiling_;
   ir::Value weights_;

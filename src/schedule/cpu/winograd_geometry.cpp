@@ -39,6 +39,11 @@ std::optional<Geometry> matchGeometry(const Contraction& c, const Plan& plan) {
   if (geometry.channels < plan.machine.lanes(DType::F32) || geometry.columns == 0) return std::nullopt;
   if (promisesExactSums(plan, c, geometry)) return std::nullopt;
   geometry.directRate = chooseUnit(plan, c).rate;
+  // The transforms multiply the error of 16-bit integers by several, to about that of bfloat16.
+  constexpr int64_t kChannelsWorthEncoding = 64;
+  if (plan.machine.precision == Precision::Medium &&
+      std::min(geometry.channels, geometry.columns) >= kChannelsWorthEncoding)
+    geometry.unit = shortUnit(plan.machine).value_or(geometry.unit);
   return geometry;
 }
 
@@ -56,11 +61,13 @@ std::vector<int> rankPatchSides(const Geometry& g, const Machine& machine) {
     return points * channels * columns * std::max(uses / (2 * lanes), weightCycles);
   };
   // Transformed weights also cost memory and time at load, which a small gain does not repay.
-  const double leastGain = g.directRate > 1 ? 1.5 : 1.75;
+  const double leastGain = g.directRate > g.unit.rate ? 1.5 : 1.75;
+  const double encodingCycles = g.unit.encoding ? 20 + (3 * channels + 2 * columns) / lanes : 0;
   std::multimap<double, int> ranked{{productCycles(9, countAt(1)) / g.directRate / leastGain, 0}};
   for (const int m : {2, 4}) {
     const double points = (m + 2) * (m + 2);
-    ranked.emplace(productCycles(points, countAt(m)) + countAt(m) * points * 4 * (channels + columns) / lanes,
+    ranked.emplace(productCycles(points, countAt(m)) / g.unit.rate +
+                       countAt(m) * points * (4 * (channels + columns) / lanes + encodingCycles),
                    m);
   }
   std::vector<int> sides;
@@ -70,7 +77,7 @@ std::vector<int> rankPatchSides(const Geometry& g, const Machine& machine) {
 
 bool fusesInput(const Geometry& g, int m, const Machine& machine) {
   const sym::Exprs grid = g.patchGrid(m);
-  const int64_t weightBytes = int64_t{m + 2} * (m + 2) * g.channels * g.columns * kBytes;
+  const int64_t weightBytes = int64_t{m + 2} * (m + 2) * g.channels * g.columns * g.unit.bytesPerFactor();
   const int64_t patches = typical(grid[1] * grid[2]) * grid[0].constant().value_or(1);
   return patches >= 3 * kFusedBlockPatches && weightBytes <= 4 * machine.level2Bytes;
 }

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "schedule/anchor.h"
-#include "schedule/kernel_writer.h"
+#include "schedule/cpu/units/unit.h"
 
 // Which convolutions Winograd's method fits, and what each form of it would cost.
 
@@ -26,6 +26,8 @@ struct Geometry {
   int64_t columns = 0;
   /// Of the unit that a direct convolution would take.
   double directRate = 1;
+  /// For the products of the transformed factors.
+  ProductUnit unit = plainUnit(DType::F32);
 
   sym::Exprs patchGrid(int m) const {
     return {sym::extentOf(image), sym::ceilDiv(sym::extentOf(output[0]), m),

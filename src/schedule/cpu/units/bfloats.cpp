@@ -11,6 +11,10 @@ loop::Value roundToBfloats(loop::Builder& b, loop::Value floats, loop::Value /*f
   return b.roundToNormalBfloat(floats);
 }
 
+loop::Value castToBfloats(loop::Builder& b, loop::Value floats, loop::Value /*factor*/) {
+  return b.cast(DType::BF16, floats);
+}
+
 void roundWeightsToBfloats(std::span<const float> floats, std::span<uint16_t> terms) {
   for (size_t i = 0; i < floats.size(); ++i) {
     const auto bits = std::bit_cast<uint32_t>(floats[i]);
@@ -22,6 +26,13 @@ ir::Scalar decodeBfloat(const ir::Scalar& word) { return bitcast(DType::F32, wor
 
 }  // namespace
 
+Encoding bfloatEncoding(bool isNative) {
+  return {.precision = Precision::Medium,
+          .round = isNative ? roundToBfloats : castToBfloats,
+          .roundWeights = roundWeightsToBfloats,
+          .decode = decodeBfloat};
+}
+
 std::optional<ProductUnit> bfloatUnit(const Machine& machine) {
   if (machine.bfloatRate <= 1) return std::nullopt;
   return ProductUnit{.name = "bf16",
@@ -30,10 +41,7 @@ std::optional<ProductUnit> bfloatUnit(const Machine& machine) {
                      .sum = DType::F32,
                      .termsPerWord = 2,
                      .rate = machine.bfloatRate,
-                     .encoding = Encoding{.precision = Precision::Medium,
-                                          .round = roundToBfloats,
-                                          .roundWeights = roundWeightsToBfloats,
-                                          .decode = decodeBfloat}};
+                     .encoding = bfloatEncoding(true)};
 }
 
 }  // namespace kiln::schedule::cpu

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "loop/tile_registers.h"
 #include "schedule/cpu/depth.h"
 #include "schedule/cpu/packing.h"
 #include "schedule/cpu/units/bytes.h"
@@ -35,13 +36,19 @@ double cyclesOf(const ProductUnit& unit, const Plan& plan, const Contraction& c,
   const auto vectors = static_cast<double>(divideUp(typical(sym::extentOf(c.column)), lanes));
   const double stretches =
       unit.isScaled() ? std::ceil(terms / static_cast<double>(unit.encoding->scaledStretch)) : 0;
-  const double products = rows * vectors * (terms / unit.rate + stretches * kScalingSteps) / 2;
+  const auto padded = [](const sym::Expr& size, int64_t multiple) {
+    return static_cast<double>(roundUp(typical(size), std::max<int64_t>(multiple, 1)));
+  };
+  const double products =
+      padded(countOf(c.rows), unit.tileRows) * vectors *
+      (padded(depth.total(), unit.tileRows * unit.termsPerWord) / unit.rate + stretches * kScalingSteps) / 2;
   const bool isWeight = isFixed(plan, c.right.load->tensor);
-  const auto weightBytes = static_cast<double>(isWeight ? byteSize(unit.term) * lanes : 0);
+  const auto weightBytes = static_cast<double>(isWeight ? unit.bytesPerFactor() * lanes : 0);
   const double cycles = std::max(products, terms * vectors * weightBytes / plan.machine.memoryBytesPerCycle);
   if (!unit.encoding) return cycles;
 
-  const double perVector = kEncodingCycles * (unit.isScaled() ? 1.5 : 1);
+  const double perVector =
+      kEncodingCycles * (unit.isScaled() ? 1.5 : static_cast<double>(unit.encoding->parts));
   const double perTap = sym::mod(depth.run.extent, lanes) == 0 ? kTapCycles : kRaggedTapCycles;
   const double gathering = countOf(depth.taps) == 1 ? 0 : count(countOf(depth.taps)) * perTap + terms / lanes;
   const double left = terms / lanes * perVector + (stretches + 1) * kStretchCycles + gathering;
@@ -59,7 +66,14 @@ ProductUnit chooseUnit(const Plan& plan, const Contraction& c) {
   if (best.sum != DType::F32) return best;
   const Precision allowed =
       std::max(plan.machine.precision, std::min(precisionOf(plan, c.left), precisionOf(plan, c.right)));
-  if (allowed == Precision::Highest) return best;
+  std::vector<ProductUnit> units = tileUnits(plan.machine);
+  if (fitLanes(plan.machine.lanes(DType::F32), sym::extentOf(c.column)) < loop::TileRegisters::kWords)
+    units.clear();
+  for (const auto& unit : {shortUnit(plan.machine), bfloatUnit(plan.machine)}) {
+    if (unit) units.push_back(*unit);
+  }
+  std::erase_if(units, [&](const ProductUnit& unit) { return unit.encoding->precision > allowed; });
+  if (units.empty()) return best;
   const Depth depth = orderDepth(c, plan.layouts[c.left.load->tensor].offsetOf(c.left.load->indices));
   // Weights are encoded by the compiler, and any other right factor from its packed pieces.
   const bool canEncodeRight = isFixed(plan, c.right.load->tensor)
@@ -68,12 +82,11 @@ ProductUnit chooseUnit(const Plan& plan, const Contraction& c) {
   if (depth.stride != 1 || !canEncodeRight) return best;
 
   double least = cyclesOf(best, plan, c, depth) / kLeastNarrowGain;
-  for (const auto& unit : {shortUnit(plan.machine), bfloatUnit(plan.machine)}) {
-    if (!unit || unit->encoding->precision > allowed) continue;
-    const double cycles = cyclesOf(*unit, plan, c, depth);
+  for (const ProductUnit& unit : units) {
+    const double cycles = cyclesOf(unit, plan, c, depth);
     if (cycles >= least) continue;
     least = cycles;
-    best = *unit;
+    best = unit;
   }
   return best;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <optional>
 #include <span>
 
@@ -21,6 +23,8 @@ struct Encoding {
   /// If not 0, terms are integers, and each stretch of at most this many has a scale, a power of two. The
   /// stretch is divided by it, which leaves a Euclidean norm under 1. The terms are that times 2^15.
   int64_t scaledStretch = 0;
+  /// A float becomes this many terms, each of what the ones before left over.
+  int64_t parts = 1;
   /// Terms, from floats that are to be multiplied by `factor` first, if there are scales.
   loop::Value (*round)(loop::Builder& builder, loop::Value floats, loop::Value factor) = nullptr;
   /// The same for weights, which are finite. It gives the bits of the terms.
@@ -41,9 +45,16 @@ struct ProductUnit {
   /// Vector registers for each vector of the right factor, and for all else but the sums.
   int64_t registersPerVector = 1;
   int64_t otherRegisters = 1;
+  /// If not 0, one instruction takes this many rows and as many words, and its sums leave through memory.
+  int64_t tileRows = 0;
   /// Absent if the factors are multiplied as they are.
   std::optional<Encoding> encoding;
 
+  int64_t bytesPerFactor() const { return byteSize(term) * (encoding ? encoding->parts : 1); }
+  /// For the description of a kernel.
+  std::string suffix() const {
+    return termsPerWord == 1 ? "" : fmt::format(" of {} dots", term == DType::U8 ? "byte" : name);
+  }
   bool isScaled() const { return encoding && encoding->scaledStretch > 0; }
 };
 
@@ -53,6 +64,10 @@ ProductUnit byteUnit(const Machine& machine);
 /// These are absent where the machine lacks them.
 std::optional<ProductUnit> shortUnit(const Machine& machine);
 std::optional<ProductUnit> bfloatUnit(const Machine& machine);
+std::vector<ProductUnit> tileUnits(const Machine& machine);
+
+/// `isNative` says that the machine has an instruction for the rounding.
+Encoding bfloatEncoding(bool isNative);
 
 /// The unit that multiplies the factors as they are.
 ProductUnit exactUnit(const Contraction& contraction, const Machine& machine);
