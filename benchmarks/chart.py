@@ -62,10 +62,10 @@ def draw_speed_against_error(points: dict[str, tuple[float, float]]) -> str:
     parts = list(
         _heading("Speed over ONNX Runtime's (higher is faster), against relative error", bottom + 32)
     )
-    for speed in range(fastest + 1):
-        _, y = place(decades[0], speed)
+    for level in range(fastest + 1):
+        _, y = place(decades[0], level)
         parts.append(f'<path d="M{left} {y:.1f}H{_WIDTH - _RIGHT}" stroke="#ced4da"/>')
-        parts.append(_text(left - 8, y + 4, f"{speed}x", 'text-anchor="end"'))
+        parts.append(_text(left - 8, y + 4, f"{level}x", 'text-anchor="end"'))
     parts += [
         _text(place(power, 0)[0], bottom + 18, f"1e{power}", 'text-anchor="middle"') for power in decades
     ]

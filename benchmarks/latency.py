@@ -189,7 +189,7 @@ def main() -> None:
     print(table(results, baseline, others))
     print(f"\n{report.describe_machine()}.")
     print(
-        f"Medians, in float32 unless named: batch {options.batch}, {options.tokens} tokens, {options.threads} threads, "
+        f"Medians: batch {options.batch}, {options.tokens} tokens, {options.threads} threads, "
         f"target {options.target}. A ratio above 1 means that {ENGINE_TITLES[baseline]} is faster."
     )
     for note in _notes(options):

@@ -1,4 +1,4 @@
-"""Speed against error at each precision, beside the peers as they ship, on pretrained models and real inputs."""
+"""Speed against error at each precision and of the peers as they ship, on trained models and real inputs."""
 
 import argparse
 import json
@@ -28,7 +28,7 @@ _PROSE = Path(__file__).parents[1] / "LICENSE"
 _ROUNDED = "float16 factors"
 
 
-class _Float16Factors(TorchFunctionMode):
+class _Float16Factors(TorchFunctionMode):  # type: ignore[misc]
     """Rounds the factors of linear and convolution layers, and sums in float32."""
 
     def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -111,9 +111,7 @@ def main() -> None:
         for name, (times, errors) in results.items()
     ]
     print(report.table(["model", *(ENGINE_TITLES[engine] for engine in _ENGINES), _ROUNDED], rows))
-    print(
-        f"\n{report.describe_machine()}.\nErrors are max |error| / max |reference|, against PyTorch in float32."
-    )
+    print(f"\n{report.describe_machine()}. Errors are max |error| / max |reference|, against PyTorch.")
 
 
 if __name__ == "__main__":

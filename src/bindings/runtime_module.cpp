@@ -74,7 +74,6 @@ void bindArtifact(nb::module_& module) {
              const std::string path(encoded.c_str(), encoded.size());
              withoutGil([&] { self.save(path); });
            })
-      .def("check_weights", &Artifact::checkWeights)
       .def("target", [](const Artifact& self) { return toPython(self.program().target->name); })
       .def("is_for_cuda",
            [](const Artifact& self) { return self.program().target->device == format::Device::Cuda; })

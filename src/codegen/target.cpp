@@ -118,6 +118,8 @@ Target resolveCpuTarget(const std::string& name) {
 std::unique_ptr<llvm::TargetMachine> createTargetMachine(const Target& target) {
   std::vector<std::string> features;
   for (const std::string& feature : target.features) features.push_back("+" + feature);
+  // Tuned for Intel, LLVM would split the dot of 16-bit integers into two instructions, at half the rate.
+  if (target.architecture == "x86_64") features.emplace_back("+fast-dpwssd");
   const char* baseline = target.architecture == "x86_64" ? "x86-64" : "generic";
   return std::unique_ptr<llvm::TargetMachine>(
       backEndOf(target.architecture)

@@ -7,7 +7,7 @@ namespace kiln::tune {
 namespace {
 
 /// Each kind changes which decisions of the later kinds there are. Any other kind comes last.
-constexpr std::array<std::string_view, 3> kKindsInOrder{"chain", "winograd", "contraction"};
+constexpr std::array<std::string_view, 4> kKindsInOrder{"chain", "winograd", "unit", "contraction"};
 constexpr double kLeastSpeedUp = 1.03;
 constexpr double kLeastShareOfPairsWon = 0.75;
 

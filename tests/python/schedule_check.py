@@ -67,13 +67,13 @@ def reference(model):
     return run
 
 
-def assert_close(outputs, references, context=""):
+def assert_close(outputs, references, context="", least_tolerance=0):
     for actual, expected in zip(outputs, references, strict=True):
         if expected.dtype.kind != "f":
             np.testing.assert_array_equal(actual, expected, err_msg=context, strict=True)
             continue
         scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=LEAST_SCALE))
-        limit = TOLERANCES[expected.dtype.name] * scale
+        limit = max(TOLERANCES[expected.dtype.name], least_tolerance) * scale
         np.testing.assert_allclose(actual, expected, rtol=0, atol=limit, err_msg=context, strict=True)
 
 
@@ -95,12 +95,14 @@ def inspect(path):
     return json.loads(subprocess.check_output([BUILD / "kiln", "inspect", path, "--json"], timeout=120))
 
 
-def check(graph, target="cpu", opt_level=3, report=False, expect=None, records=None):
+def check(graph, target="cpu", opt_level=3, report=False, expect=None, records=None, precision="highest"):
     """With `report`, returns what `kiln inspect` says of the artifact."""
     model = graph.model()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.so"
-        kiln.compile(model, target=need(target), opt_level=opt_level, records=records).save(path)
+        kiln.compile(
+            model, target=need(target), opt_level=opt_level, records=records, precision=precision
+        ).save(path)
         loaded = [kiln.load(path, threads=threads) for threads in (1, 2, 3)]
         description = inspect(path) if report else None
     expect = expect or reference(model)
@@ -110,7 +112,7 @@ def check(graph, target="cpu", opt_level=3, report=False, expect=None, records=N
             compiled.run({name: fenced(array, at_end) for name, array in feed.items()})
             for compiled, at_end in zip(loaded, (True, False, True), strict=True)
         )
-        assert_close(first, expect(feed), context)
+        assert_close(first, expect(feed), context, TOLERANCES["float16"] if precision == "high" else 0)
         for outputs in others:
             assert [y.tobytes() for y in outputs] == [y.tobytes() for y in first], (
                 f"threads matter: {context}"

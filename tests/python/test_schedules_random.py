@@ -8,8 +8,8 @@ import pytest
 
 import tensorkiln as kiln
 from schedule_cases import CHAINS, SINGLE, convolution, matmul, mixture, winograd
-from schedule_check import assert_close, check, check_random, draw, fenced, need, seeds
-from tiny_models import BUILD
+from schedule_check import assert_close, check, check_random, draw, fenced, inspect, need, seeds
+from tiny_models import BUILD, dense
 
 
 @seeds(32)
@@ -30,26 +30,42 @@ def test_mixture(seed):
     check_random(mixture, seed)
 
 
+def record_choices(graph, target, cpu, choose, folder, precision="highest"):
+    """`choose` takes a decision's key and its candidates, and may give one of them."""
+    onnx.save(graph.model(), folder / "model.onnx")
+    options = "--target", target, "--precision", precision, "--dump", "."
+    subprocess.check_call([BUILD / "kiln", "compile", "model.onnx", *options], cwd=folder)
+    decisions = [line.split("\t") for line in (folder / "decisions.txt").read_text().splitlines()]
+    chosen = {key: choice for key, *candidates in decisions if (choice := choose(key, candidates))}
+    records = {"format": "tensorkiln-records", "version": 1, "cpu": cpu, "threads": 1}
+    (folder / "records.json").write_text(json.dumps({**records, "chosen": chosen, "tried": {}}))
+    return folder / "records.json"
+
+
 @seeds(4)
 @pytest.mark.parametrize("case", [matmul, convolution, winograd, *CHAINS])
 def test_what_tuning_could_choose(case, seed, tmp_path):
+    def choose(key, candidates):
+        return not key.startswith("chain") and graph.pick(*candidates[1:])
+
     graph, cpu = draw(case, seed), ["x86-64-v3", "x86-64-v4"][seed // 2 % 2]
-    onnx.save(graph.model(), tmp_path / "model.onnx")
-    subprocess.check_call(
-        [BUILD / "kiln", "compile", "model.onnx", "--target", f"cpu:{cpu}", "--dump", "."], cwd=tmp_path
+    check(graph, f"cpu:{cpu}", records=record_choices(graph, f"cpu:{cpu}", cpu, choose, tmp_path))
+
+
+@seeds(3)
+@pytest.mark.parametrize("case", [matmul, convolution, mixture, *CHAINS])
+@pytest.mark.parametrize(
+    ("target", "precision", "unit"),
+    [("cpu:x86-64-v3", "high", "i16"), ("cpu:amx-emulated", "highest", "amx6")],
+)
+def test_narrow_units_wherever_they_can_go(case, seed, target, precision, unit, tmp_path):
+    graph = draw(case, seed)
+    kiln.compile(dense(), target=target).save(tmp_path / "probe.so")
+    cpu = inspect(tmp_path / "probe.so")["target"]["cpu"]
+    records = record_choices(
+        graph, target, cpu, lambda _, offered: unit in offered and unit, tmp_path, precision
     )
-    decisions = [line.split("\t") for line in (tmp_path / "decisions.txt").read_text().splitlines()]
-    chosen = {key: graph.pick(*others) for key, _, *others in decisions if not key.startswith("chain")}
-    records = {
-        "format": "tensorkiln-records",
-        "version": 1,
-        "cpu": cpu,
-        "threads": 1,
-        "chosen": chosen,
-        "tried": {},
-    }
-    (tmp_path / "records.json").write_text(json.dumps(records))
-    check(graph, f"cpu:{cpu}", records=tmp_path / "records.json")
+    check(graph, target, records=records, precision=precision)
 
 
 @seeds(4)

@@ -1,4 +1,4 @@
-"""Random PyTorch programs of views, writes and graph breaks. `python torch_programs.py FIRST COUNT` runs many."""
+"""Random PyTorch programs of views, writes and graph breaks. As a script, it takes FIRST and COUNT."""
 
 import random
 import sys

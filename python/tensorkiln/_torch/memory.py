@@ -71,4 +71,4 @@ def is_dense(tensor: torch.Tensor) -> bool:
         if not any(map(statically_known_true, (size == 1, stride == count, stride == count_if_empty))):
             return False
         count, count_if_empty = count * size, count_if_empty * torch.sym_max(size, 1)
-    return statically_known_true(tensor.storage_offset() == 0)
+    return bool(statically_known_true(tensor.storage_offset() == 0))

@@ -185,7 +185,10 @@ ContractionPlan planContraction(Plan& plan, const Group& group, const Contractio
   const auto with = [&](const ProductUnit& unit) {
     return ContractionPlanner(plan, group, contraction, unit, ownsLaunch).run();
   };
-  auto planned = with(chooseUnit(plan, contraction));
+  const std::vector<ProductUnit> units = rankUnits(plan, contraction);
+  Decision decision{"unit " + sizesOf(contraction), {}, group.origins};
+  for (const ProductUnit& unit : units) decision.candidates.emplace_back(unit.name);
+  auto planned = with(units[units.size() > 1 ? plan.choices.pick(std::move(decision)) : 0]);
   return planned ? std::move(*planned) : with(exactUnit(contraction, plan.machine)).value();
 }
 

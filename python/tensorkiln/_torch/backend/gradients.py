@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
 
-from ..decompositions import Table
 from .. import memory
+from ..decompositions import Table
 
 aten = torch.ops.aten
 

@@ -54,7 +54,7 @@ class _Partition:
             self._sources.note(node)
 
     def finish(self) -> tuple[torch.fx.GraphModule, list[Region]]:
-        regions = []
+        regions: list[Region] = []
         for region, call in self._calls.items():
             if not region.has_work():
                 self._outer.erase_node(call)

@@ -9,11 +9,11 @@ from torch.fx import Node
 from ... import _compiler
 from ..._compiler import Value
 from ..._errors import ModelError
+from .. import memory
 from ..graph import Scope
 from ..signature import Signature
 from ..symbols import SYMBOLIC
 from ..tensors import DTYPES, scalar
-from .. import memory
 from .expansions import Expansions
 
 

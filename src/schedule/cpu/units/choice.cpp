@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <ranges>
 
 #include "loop/tile_registers.h"
 #include "schedule/cpu/depth.h"
@@ -61,9 +63,9 @@ ProductUnit exactUnit(const Contraction& contraction, const Machine& machine) {
   return multipliesBytes(contraction) ? byteUnit(machine) : plainUnit(contraction.left.whole.dtype());
 }
 
-ProductUnit chooseUnit(const Plan& plan, const Contraction& c) {
-  ProductUnit best = exactUnit(c, plan.machine);
-  if (best.sum != DType::F32) return best;
+std::vector<ProductUnit> rankUnits(const Plan& plan, const Contraction& c) {
+  const ProductUnit exact = exactUnit(c, plan.machine);
+  if (exact.sum != DType::F32) return {exact};
   const Precision allowed =
       std::max(plan.machine.precision, std::min(precisionOf(plan, c.left), precisionOf(plan, c.right)));
   std::vector<ProductUnit> units = tileUnits(plan.machine);
@@ -73,22 +75,18 @@ ProductUnit chooseUnit(const Plan& plan, const Contraction& c) {
     if (unit) units.push_back(*unit);
   }
   std::erase_if(units, [&](const ProductUnit& unit) { return unit.encoding->precision > allowed; });
-  if (units.empty()) return best;
+  if (units.empty()) return {exact};
   const Depth depth = orderDepth(c, plan.layouts[c.left.load->tensor].offsetOf(c.left.load->indices));
   // Weights are encoded by the compiler, and any other right factor from its packed pieces.
   const bool canEncodeRight = isFixed(plan, c.right.load->tensor)
                                   ? viewWeights(plan, c, depth.order()).has_value()
                                   : countOf(depth.taps) == 1;
-  if (depth.stride != 1 || !canEncodeRight) return best;
+  if (depth.stride != 1 || !canEncodeRight) return {exact};
 
-  double least = cyclesOf(best, plan, c, depth) / kLeastNarrowGain;
-  for (const ProductUnit& unit : units) {
-    const double cycles = cyclesOf(unit, plan, c, depth);
-    if (cycles >= least) continue;
-    least = cycles;
-    best = unit;
-  }
-  return best;
+  std::multimap<double, ProductUnit> ranked{{cyclesOf(exact, plan, c, depth) / kLeastNarrowGain, exact}};
+  for (const ProductUnit& unit : units) ranked.emplace(cyclesOf(unit, plan, c, depth), unit);
+  const auto inOrder = std::views::values(ranked);
+  return {inOrder.begin(), inOrder.end()};
 }
 
 }  // namespace kiln::schedule::cpu

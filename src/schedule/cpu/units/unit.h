@@ -71,7 +71,10 @@ Encoding bfloatEncoding(bool isNative);
 
 /// The unit that multiplies the factors as they are.
 ProductUnit exactUnit(const Contraction& contraction, const Machine& machine);
-/// The fastest unit that keeps the machine's precision, or the accuracy of the factors' own types.
-ProductUnit chooseUnit(const Plan& plan, const Contraction& contraction);
+/// The units that keep the machine's precision, or the accuracy of the factors' own types, fastest first.
+std::vector<ProductUnit> rankUnits(const Plan& plan, const Contraction& contraction);
+inline ProductUnit chooseUnit(const Plan& plan, const Contraction& contraction) {
+  return rankUnits(plan, contraction).front();
+}
 
 }  // namespace kiln::schedule::cpu
