@@ -52,10 +52,20 @@ class Recording {
     return found == byNodeAndTrip_.end() ? std::span<const size_t>() : found->second;
   }
 
-  std::optional<DType> narrowestFloat() const {
+  /// The narrowest 16-bit float that was stored for a node to which the module gives none.
+  std::optional<DType> narrowFloatBeyond(const ir::Module& module) const {
+    std::set<std::string> narrowNodes;
+    forEachNode(module, [&](const ir::Node& node) {
+      for (const ir::Value& output : node.outputs) {
+        if (eval::isNarrowFloat(output->type.dtype) && !node.inputs.empty() && !node.inputs[0]->constant)
+          narrowNodes.insert(node.origin);
+      }
+    });
     for (const DType dtype : {DType::BF16, DType::F16}) {
-      if (std::ranges::any_of(sightings_, [&](const Sighting& seen) { return seen.tensor.dtype() == dtype; }))
-        return dtype;
+      const auto isBeyond = [&](const Sighting& seen) {
+        return seen.tensor.dtype() == dtype && !narrowNodes.contains(seen.result->node);
+      };
+      if (std::ranges::any_of(sightings_, isBeyond)) return dtype;
     }
     return std::nullopt;
   }
@@ -88,7 +98,7 @@ struct Rounding {
   std::optional<double> tolerance;
   /// Among the model's floats and the artifact's.
   std::optional<DType> narrowest;
-  /// Set if the artifact has such floats, or products as coarse, and the model has none.
+  /// Set if the artifact may round as coarsely as such floats where the evaluator does not.
   std::optional<DType> assumed;
 
   double toleranceFor(const Tensor& actual, const eval::Estimate& expected) const {
@@ -217,8 +227,11 @@ LaunchFindings verifyLaunches(const format::Artifact& artifact, runtime::Options
   const ir::Module widened = forGpu ? eval::widenStatistics(module) : eval::widenIntermediates(module);
   const std::array forms{passes::expandComposites(widened),
                          driver::optimise(module, program.opt_level, {}, forGpu)};
-  Rounding rounding{tolerance, eval::narrowestFloat(forms[0])};
-  if (!rounding.narrowest) rounding.narrowest = rounding.assumed = recording.narrowestFloat();
+  const std::optional<DType> unexplained = recording.narrowFloatBeyond(forms[1]);
+  Rounding rounding{tolerance, eval::narrowestFloat(module), unexplained};
+  if (!rounding.narrowest) rounding.narrowest = unexplained;
+  // A back end may round wherever the model has such floats.
+  if (!program.regions.empty()) rounding.assumed = rounding.narrowest;
   if (const Precision asked{program.precision}; asked > precisionOf(rounding.narrowest.value_or(DType::F32)))
     rounding.narrowest = rounding.assumed = floatAsAccurateAs(asked);
   std::array replays{Replay(recording, rounding), Replay(recording, rounding)};
@@ -233,7 +246,9 @@ LaunchFindings verifyLaunches(const format::Artifact& artifact, runtime::Options
         passesAreWrong ? asWritten.verdicts[i] : combine(asWritten.verdicts[i], optimised.verdicts[i]);
     if (!verdict || verdict->comparison.matches) continue;
     if (!findings.firstWrong) findings.firstWrong = recording.blame(i, verdict->comparison);
-    if (verdict->deviation.distance < kDistanceOfAnotherValue) findings.allMatch = false;
+    // Where the artifact comes from another graph than these, a value may also be close to one that it is
+    // not.
+    if (!unexplained && verdict->deviation.distance < kDistanceOfAnotherValue) findings.allMatch = false;
   }
   if (findings.allMatch) findings.firstWrong.reset();
   return findings;

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "eval/rounding.h"
+#include "eval/widening.h"
 #include "frontend/text_import.h"
 #include "ir/content_hash.h"
 #include "passes/passes.h"
@@ -50,7 +51,7 @@ std::vector<eval::Estimate> RegionVerifier::evaluate(const format::RegionT& regi
     const Tensor dense = found->second.contiguous();
     named[parameters[i]->name] = Tensor(type.dtype, *shape, dense.data(), dense.owner());
   }
-  return eval::estimate(passes::expandComposites(reference), named);
+  return eval::estimate(passes::expandComposites(eval::widenStatistics(reference)), named);
 }
 
 void RegionVerifier::check(size_t index, const std::vector<Tensor>& inputs,

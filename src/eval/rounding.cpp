@@ -85,8 +85,10 @@ class Estimator {
     const std::optional<Tensor> given = correct_(node, value, {datum.tensor, datum.variants});
     if (!given) return;
     datum = {converted(*given, value->type.dtype)};
-    if (given->dtype() != value->type.dtype && given->toFloats() != datum.tensor.toFloats())
-      moveOneStep(datum);
+    const bool mayBeRoundedNext = assumed_ && given->dtype() == DType::F32;
+    const bool hasBeenRounded =
+        given->dtype() != value->type.dtype && given->toFloats() != datum.tensor.toFloats();
+    if (mayBeRoundedNext || hasBeenRounded) moveOneStep(datum);
   }
 
  private:

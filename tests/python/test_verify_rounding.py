@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 
 import tensorkiln as kiln
 from benchmarks import zoo
-from commands import run_kiln
+from commands import PYTHON_ENVIRONMENT, run_kiln
 from onnx_models import parse
 from rounding_models import FORMATS, NETWORKS, Network, perceptron, residual_blocks, transformer
 
@@ -83,6 +85,17 @@ def test_an_artifact_of_mixed_precision_is_held_against_its_float32_model(dtype)
     model, passes = residual_blocks(Network("float32", 0)), [f"to_mixed_precision:dtype={dtype}"]
     assert verify(model, kiln.compile(model, passes=passes))["checked_by_launches"]
     verify(model, kiln.compile(residual_blocks(Network("float32", 0, 3, "row")), passes=passes), status=1)
+
+
+def test_a_back_end_may_round_in_its_own_way():
+    def status_of(model):
+        kiln.compile(kiln.partition(kiln.from_onnx(model), "onnxruntime", only="matmul")).save("model.so")
+        command = [sys.executable, "-m", "tensorkiln", "verify", "model.so", "model.onnx"]
+        return subprocess.run(command, env=PYTHON_ENVIRONMENT).returncode
+
+    onnx.save(transformer(Network("float16", 0)), "model.onnx")
+    assert status_of("model.onnx") == 0
+    assert status_of(transformer(Network("float16", 0, 3, "row"))) == 1
 
 
 def test_nodes_need_no_names():
