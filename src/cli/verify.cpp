@@ -55,11 +55,13 @@ Findings compareWithModel(const format::Artifact& artifact, const VerifyArgument
                 expected.size());
   }
   std::vector<Comparison> comparisons;
+  const std::vector<bool> isFromProducts = eval::followFromProducts(module);
   for (size_t i = 0; i < actual.size(); ++i) {
-    comparisons.push_back({eval::compare(actual[i], expected[i],
-                                         arguments.tolerance.value_or(eval::toleranceAt(
-                                             Precision{artifact.program().precision}, actual[i].dtype()))),
-                           model.signature().outputs[i].name});
+    const Precision precision =
+        isFromProducts[i] ? Precision{artifact.program().precision} : Precision::Highest;
+    const double tolerance = arguments.tolerance.value_or(eval::toleranceAt(precision, actual[i].dtype()));
+    comparisons.push_back(
+        {eval::compare(actual[i], expected[i], tolerance), model.signature().outputs[i].name});
   }
   if (std::ranges::all_of(comparisons, &Comparison::matches) || regions.firstDifferent() != nullptr)
     return {comparisons};

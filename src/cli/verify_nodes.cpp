@@ -100,6 +100,8 @@ struct Rounding {
   std::optional<DType> narrowest;
   /// Set if the artifact may round as coarsely as such floats where the evaluator does not.
   std::optional<DType> assumed;
+  /// Set if its products are as coarse as such a float.
+  std::optional<DType> ofProducts;
 
   double toleranceFor(const Tensor& actual, const eval::Estimate& expected) const {
     const bool isBlurred = narrowest && !expected.variants.empty();
@@ -135,8 +137,8 @@ class Replay {
     forEachNode(module, [&](const ir::Node& node) {
       for (const ir::Value& input : node.inputs) users_[input].insert(node.origin);
     });
-    const std::vector<eval::Estimate> expected =
-        eval::estimate(module, inputs, rounding_.assumed, std::bind_front(&Replay::correct, this));
+    const std::vector<eval::Estimate> expected = eval::estimate(
+        module, inputs, {rounding_.assumed, rounding_.ofProducts}, std::bind_front(&Replay::correct, this));
     for (size_t i = 0; i < actual.size(); ++i) {
       const Tensor& value = expected.at(i).value;
       const bool isAlike = actual[i].dtype() == value.dtype() && actual[i].shape() == value.shape();
@@ -234,6 +236,8 @@ LaunchFindings verifyLaunches(const format::Artifact& artifact, runtime::Options
   if (!program.regions.empty()) rounding.assumed = rounding.narrowest;
   if (const Precision asked{program.precision}; asked > precisionOf(rounding.narrowest.value_or(DType::F32)))
     rounding.narrowest = rounding.assumed = floatAsAccurateAs(asked);
+  if (const Precision used{program.precision}; used != Precision::Highest)
+    rounding.ofProducts = floatAsAccurateAs(used);
   std::array replays{Replay(recording, rounding), Replay(recording, rounding)};
   driver::forEachInParallel(forms.size(), [&](size_t i) { replays.at(i).run(forms.at(i), inputs, actual); });
   const auto& [asWritten, optimised] = replays;
@@ -246,8 +250,7 @@ LaunchFindings verifyLaunches(const format::Artifact& artifact, runtime::Options
         passesAreWrong ? asWritten.verdicts[i] : combine(asWritten.verdicts[i], optimised.verdicts[i]);
     if (!verdict || verdict->comparison.matches) continue;
     if (!findings.firstWrong) findings.firstWrong = recording.blame(i, verdict->comparison);
-    // Where the artifact comes from another graph than these, a value may also be close to one that it is
-    // not.
+    // A value from another graph than these may be close to one that it is not.
     if (!unexplained && verdict->deviation.distance < kDistanceOfAnotherValue) findings.allMatch = false;
   }
   if (findings.allMatch) findings.firstWrong.reset();

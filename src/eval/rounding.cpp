@@ -27,6 +27,12 @@ bool isRound(const ir::Scalar& scalar) {
   return scalar->kind == ir::ScalarNode::Kind::Apply && scalar->op == ir::Arithmetic::Round;
 }
 
+bool isSumOfFloatProducts(const ir::Scalar& scalar) {
+  using enum ir::ScalarNode::Kind;
+  if (scalar->kind != Reduce || scalar->op != ir::Arithmetic::Add || !isFloat(scalar.dtype())) return false;
+  return scalar->operands[0]->kind == Apply && scalar->operands[0]->op == ir::Arithmetic::Mul;
+}
+
 bool mayBeInexact(const ir::Scalar& scalar) {
   using enum ir::Arithmetic;
   using enum ir::ScalarNode::Kind;
@@ -65,7 +71,7 @@ Tensor converted(const Tensor& tensor, DType dtype) {
 
 class Estimator {
  public:
-  Estimator(std::optional<DType> assumed, const Corrector& correct) : assumed_(assumed), correct_(correct) {}
+  Estimator(Coarseness assumed, const Corrector& correct) : assumed_(assumed), correct_(correct) {}
 
   void follow(const ir::Node& node, const Environment& environment, std::vector<Datum>& outputs) {
     if (!ir::isStructural(*node.op)) {
@@ -75,7 +81,10 @@ class Estimator {
       }
       carryVariants(node, environment, outputs);
       const bool isInexact = node.op->compute == nullptr || hasPart(node, mayBeInexact);
-      if (isInexact) std::ranges::for_each(outputs, [&](Datum& output) { moveOneStep(output); });
+      const bool isCoarseProduct = assumed_.ofProducts && hasPart(node, isSumOfFloatProducts);
+      for (Datum& output : outputs) {
+        if (isInexact) moveOneStep(output, isCoarseProduct ? assumed_.ofProducts : assumed_.everywhere);
+      }
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) correct(&node, node.outputs[i], outputs[i]);
   }
@@ -85,10 +94,10 @@ class Estimator {
     const std::optional<Tensor> given = correct_(node, value, {datum.tensor, datum.variants});
     if (!given) return;
     datum = {converted(*given, value->type.dtype)};
-    const bool mayBeRoundedNext = assumed_ && given->dtype() == DType::F32;
+    const bool mayBeRoundedNext = assumed_.everywhere && given->dtype() == DType::F32;
     const bool hasBeenRounded =
         given->dtype() != value->type.dtype && given->toFloats() != datum.tensor.toFloats();
-    if (mayBeRoundedNext || hasBeenRounded) moveOneStep(datum);
+    if (mayBeRoundedNext || hasBeenRounded) moveOneStep(datum, assumed_.everywhere);
   }
 
  private:
@@ -122,10 +131,10 @@ class Estimator {
   }
 
   /// Each element goes up in one variant and down in the other, at random.
-  void moveOneStep(Datum& datum) {
+  void moveOneStep(Datum& datum, std::optional<DType> assumed) {
     const DType dtype = datum.tensor.dtype();
-    if (!isNarrowFloat(dtype) && !(dtype == DType::F32 && assumed_)) return;
-    const DType narrow = isNarrowFloat(dtype) ? dtype : *assumed_;
+    if (!isNarrowFloat(dtype) && !(dtype == DType::F32 && assumed)) return;
+    const DType narrow = isNarrowFloat(dtype) ? dtype : *assumed;
     const double share = stepShare(narrow);
     const double smallestStep = narrow == DType::F16 ? 0x1p-24 : 0;
     datum.variants.resize(kVariants, datum.tensor);
@@ -145,7 +154,7 @@ class Estimator {
     }
   }
 
-  std::optional<DType> assumed_;
+  Coarseness assumed_;
   const Corrector& correct_;
   std::unordered_set<ir::Value> fixed_;
   uint64_t seeds_ = 0;
@@ -154,7 +163,7 @@ class Estimator {
 }  // namespace
 
 std::vector<Estimate> estimate(const ir::Module& module, const std::map<std::string, Tensor>& inputs,
-                               std::optional<DType> assumed, const Corrector& correct) {
+                               Coarseness assumed, const Corrector& correct) {
   requireTensorPorts(module);
   Environment environment = bindInputs(module, inputs);
   Estimator estimator(assumed, correct);
@@ -181,6 +190,20 @@ std::optional<DType> narrowestFloat(const ir::Module& module) {
     }
   });
   return narrowest;
+}
+
+std::vector<bool> followFromProducts(const ir::Module& module) {
+  std::unordered_set<ir::Value> following;
+  for (const ir::Node& node : module.main.nodes) {
+    // Blocks, functions and expansions are not looked into.
+    bool follows =
+        ir::isStructural(*node.op) || node.op->expand != nullptr || hasPart(node, isSumOfFloatProducts);
+    for (const ir::Value& input : node.inputs) follows = follows || following.contains(input);
+    if (follows) following.insert(node.outputs.begin(), node.outputs.end());
+  }
+  std::vector<bool> outputs;
+  for (const ir::Value& result : module.main.results) outputs.push_back(following.contains(result));
+  return outputs;
 }
 
 bool roundsCoarsely(const ir::Module& module) {

@@ -27,15 +27,22 @@ struct Estimate {
 using Corrector =
     std::function<std::optional<Tensor>(const ir::Node* node, const ir::Value& value, const Estimate&)>;
 
+/// Float32 results that are to vary as if they had a 16-bit dtype.
+struct Coarseness {
+  std::optional<DType> everywhere;
+  std::optional<DType> ofProducts;
+};
+
 /// Like `evaluate`. Roundings inside an operator that is defined by others are seen only once it is expanded.
-/// With `assumed`, float32 results vary as if they had that 16-bit dtype.
 std::vector<Estimate> estimate(const ir::Module& module, const std::map<std::string, Tensor>& inputs,
-                               std::optional<DType> assumed = {}, const Corrector& correct = {});
+                               Coarseness assumed = {}, const Corrector& correct = {});
 
 constexpr bool isNarrowFloat(DType type) { return type == DType::F16 || type == DType::BF16; }
 
 /// The dtype with the fewest digits among the module's 16-bit results, if it has any.
 std::optional<DType> narrowestFloat(const ir::Module& module);
+/// For each output, whether a sum of products of floats may lead to it.
+std::vector<bool> followFromProducts(const ir::Module& module);
 /// Whether it has 16-bit floats, or rounds to whole numbers.
 bool roundsCoarsely(const ir::Module& module);
 
