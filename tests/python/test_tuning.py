@@ -175,8 +175,11 @@ def test_python_tunes_a_symbolic_model(caplog):
 
 
 def test_a_candidate_that_changes_the_outputs_is_rejected(caplog):
-    """A NaN reaches a whole patch of a Winograd convolution, so each size of patch gives other outputs."""
-    onnx.save(convolution(), "model.onnx")
+    """Each size of Winograd's patch rounds in its own way, which the sine of a large sum magnifies."""
+    model = convolution()
+    model.graph.node[-1].output[0] = "sums"
+    model.graph.node.append(node("Sin", ["sums"], ["y"]))
+    onnx.save(model, "model.onnx")
     records = empty_records()
     decisions = compile_choosing(records, {})
     (key,) = (key for key in decisions if key.startswith("winograd"))
@@ -185,9 +188,7 @@ def test_a_candidate_that_changes_the_outputs_is_rejected(caplog):
         name: [other for other in candidates if other != wrong] for name, candidates in decisions.items()
     }
     write({**records, "tried": tried, "chosen": {key: wrong}})
-    inputs = inputs_for(convolution())
-    inputs["x"][0, 0, 9:14:4, 9] = np.nan
-    inputs["x"][0, 0, 4, 18] = np.nan
+    inputs = {"x": 1e5 * inputs_for(model)["x"]}
     summary = tensorkiln.tune("model.onnx", "model.records.json", inputs=inputs, budget=3600)
     assert "dropped the recorded choices" in caplog.text
     assert f'rejected "{wrong}"' in caplog.text
@@ -243,7 +244,9 @@ def test_wrong_arguments():
     for budget in ("60s", 0, float("nan"), True):
         with pytest.raises(tensorkiln.InputError, match="budget"):
             tensorkiln.tune("model.onnx", "records", budget=budget)
-    assert "not a file of tuning records" in kiln("tune", "model.onnx", "-o", "model.onnx", status=1)
+    assert "would replace" in kiln("tune", "model.onnx", "-o", "model.onnx", status=2)
+    onnx.save(small_product(), "other.onnx")
+    assert "not a file of tuning records" in kiln("tune", "model.onnx", "-o", "other.onnx", status=1)
     assert "nowhere" in kiln("tune", "model.onnx", "-o", "nowhere/records", status=1)
     assert "missing" in kiln("compile", "model.onnx", "--records", "missing", status=1)
     with pytest.raises(tensorkiln.InputError, match='"x"'):
