@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/thread_pool.h"
+#include "support/huge_pages.h"
 
 namespace kiln::runtime {
 namespace {
@@ -21,6 +21,15 @@ format::Artifact openArtifact(const std::string& path, bool shareWeights, int th
     parallelism.threads =
         count < kLeastPiecesForThreads ? 1 : std::min(parallelism.threads, kMostReadingThreads);
     PoolLease(parallelism).forEachPiece(count, [&](int64_t piece, void* /*scratch*/) { read(piece); });
+  });
+}
+
+void populate(const Block& block, Parallelism parallelism) {
+  const int64_t count = block.size / kHugePageBytes;
+  if (count < kLeastPiecesForThreads) return;
+  PageSupply pages;
+  PoolLease(parallelism).forEachPiece(count, [&](int64_t piece, void* /*scratch*/) {
+    pages.populate({(block.start() + piece * kHugePageBytes).address(), size_t{kHugePageBytes}});
   });
 }
 

@@ -84,6 +84,7 @@ class Model::State {
 
   void prepare() {
     if (artifact.program().prepare.empty() && (!poison_ || prepared_.size == 0)) return;
+    if (device().kind == DeviceKind::Cpu) populate(prepared_, parallelism);
     const Routine routine(artifact.program().prepare);
     const size_t blocks = routine.allocationCount(artifact.program());
     Executor(environment_, routine, {true, blocks, scratchBytes(routine), poison_}).prepare();
