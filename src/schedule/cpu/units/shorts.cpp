@@ -1,6 +1,6 @@
 // 16-bit integers, summed in 32 bits. Both stretches of a product have norms of about 2^15 at most, so by the
 // Cauchy-Schwarz inequality their sum cannot overflow, and no calibration is needed. A term is off by
-// 2^-16 to 2^-15 of its stretch's norm at most, which over 256 terms is as much as TensorFloat-32 loses.
+// 2^-16 to 2^-15 of its stretch's norm at most, which over 128 terms is less than TensorFloat-32 loses.
 
 #include <bit>
 
@@ -40,7 +40,7 @@ std::optional<ProductUnit> shortUnit(const Machine& machine) {
                      .rate = machine.shortRate,
                      .otherRegisters = machine.dotsBytes ? 1 : 2,
                      .encoding = Encoding{.precision = Precision::High,
-                                          .scaledStretch = 256,
+                                          .scaledStretch = 128,
                                           .round = roundToShorts,
                                           .roundWeights = roundWeightsToShorts,
                                           .decode = decodeShort}};
