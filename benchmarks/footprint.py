@@ -9,6 +9,8 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import numpy as np
+
 from . import report, zoo
 from .process import in_fresh_process, peak_bytes
 
@@ -16,6 +18,7 @@ _MB = 1e6
 _COMPILE_SECONDS = {"resnet50": 5.0}
 _DEFAULT_COMPILE_SECONDS = 15.0
 _RUNTIME_MB = 1.0
+_SPARE_BYTES = 300_000_000
 
 
 @dataclass
@@ -47,9 +50,15 @@ def _compile(model: Path, artifact: Path, target: str) -> tuple[float, float]:
     return time.perf_counter() - start, peak_bytes()
 
 
+def _make_memory_resident(file: Path) -> None:
+    """A virtual machine may have given its free memory back. Getting that again would be most of the time."""
+    np.ones(4 * file.stat().st_size + _SPARE_BYTES, np.uint8)
+
+
 def _start_tensorkiln(artifact: Path, inputs: zoo.Arrays, threads: int) -> float:
     import tensorkiln
 
+    _make_memory_resident(artifact)
     start = time.perf_counter()
     model = tensorkiln.load(artifact, threads=threads)
     model.run(inputs)
@@ -59,6 +68,7 @@ def _start_tensorkiln(artifact: Path, inputs: zoo.Arrays, threads: int) -> float
 def _start_onnxruntime(model: Path, inputs: zoo.Arrays, threads: int) -> float:
     from .engines import onnxruntime_runner
 
+    _make_memory_resident(model)
     start = time.perf_counter()
     run = onnxruntime_runner(model, threads)
     run(inputs)

@@ -12,7 +12,6 @@ from torch.nn import functional as F
 import tensorkiln as kiln
 from hard_numbers import misses, pairs, report, singles
 from tensorkiln._torch.backend import compile_graph
-from tensorkiln._torch.interpolation import keeping_interpolation
 from torch_checks import Function, check, run
 
 
@@ -234,7 +233,7 @@ def test_torch_compile_interpolates_as_eager_does(dynamic, tmp_path, monkeypatch
         return [function(x) for function in functions.values()]
 
     torch.compiler.reset()
-    fast = torch.compile(resize, backend=keeping_interpolation()(compile_graph), dynamic=dynamic)
+    fast = torch.compile(resize, backend=compile_graph, dynamic=dynamic)
     torch.manual_seed(0)
     for x in torch.randn(1, 2, 20, 23), torch.randn(1, 2, 9, 11, requires_grad=True):
         ours, theirs = fast(x), resize(x)
