@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import tensorkiln as kiln
 import torch_programs
@@ -215,6 +216,23 @@ def test_training_follows_eager(make, batch, options, caplog):
     twin = copy.deepcopy(net)
     assert_same(train(net, compiled(net, **options)), train(twin, twin))
     assert [line for line in lines_in(caplog) if "bernoulli" not in line] == []
+
+
+def test_checkpointing_draws_the_same_mask_again():
+    def loss(x):
+        return checkpoint(lambda y: F.dropout(y.sin(), 0.3).square(), x, use_reentrant=False).sum()
+
+    x, gradients = torch.randn(4, 8, requires_grad=True), []
+    for run in compiled(loss), loss:
+        torch.manual_seed(0)
+        gradients.append(torch.autograd.grad(run(x), x))
+    assert_same(*gradients)
+
+
+def test_a_result_may_view_an_argument_as_another_dtype():
+    x = torch.ones(2, 4)
+    compiled(lambda x: (x.view(torch.int16), x * 2))(x)[0].zero_()
+    assert not x.any()
 
 
 def test_gradients_that_are_only_flags():

@@ -18,7 +18,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from ..._errors import InputError
 from ..interpolation import keeping_interpolation
 from .cache import Models
-from .copies import make_copies_explicit
+from .copies import any_share_memory, make_copies_explicit
 from .freezing import FrozenLauncher
 from .gradients import FOR_TRACING
 from .launcher import Launcher
@@ -45,7 +45,11 @@ def compile_graph(
         keep_inference_input_mutations=True,
     )
     # PyTorch replays a result's views on the wrong base if arguments overlap. Its strides are right.
-    with torch._functorch.config.patch(view_replay_for_aliased_outputs=False), keeping_interpolation():
+    replays_views = not any_share_memory(examples)
+    with (
+        torch._functorch.config.patch(view_replay_for_aliased_outputs=replays_views),
+        keeping_interpolation(),
+    ):
         return lower(graph, examples)
 
 

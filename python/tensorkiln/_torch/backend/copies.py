@@ -4,6 +4,8 @@ AOTAutograd can lose the strides of a tensor that has been written to. `contiguo
 a view in place of a copy, and a write to that would reach the original. Dynamo's own examples are right.
 """
 
+from collections.abc import Iterable
+
 import torch
 from torch._subclasses import FakeTensor
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -21,7 +23,11 @@ def make_copies_explicit(graph: torch.fx.GraphModule) -> None:
     graph.recompile()
 
 
+def any_share_memory(values: Iterable[object]) -> bool:
+    tensors = [x for x in values if isinstance(x, torch.Tensor) and torch._C._has_storage(x)]
+    return len({StorageWeakRef(tensor.untyped_storage()) for tensor in tensors}) < len(tensors)
+
+
 def _has_copied(node: torch.fx.Node) -> bool:
     examples = [each.meta.get("example_value") for each in (node, *node.all_input_nodes[:1])]
-    tensors = [x for x in examples if isinstance(x, FakeTensor) and torch._C._has_storage(x)]
-    return len({StorageWeakRef(tensor.untyped_storage()) for tensor in tensors}) == 2
+    return all(isinstance(x, FakeTensor) for x in examples) and not any_share_memory(examples)

@@ -99,6 +99,9 @@ class Region:
         )
 
     def _check_memory(self, node: Node) -> None:
+        used = (each for each in (node, *node.all_input_nodes) if each.users and each.op != "get_attr")
+        if any("val" not in each.meta for each in used):
+            raise ModelError("PyTorch has not recorded the types of its tensors")
         for tensor in (t for each in (node, *node.all_input_nodes) for t in memory.tensors_of(each)):
             if not _is_plain(tensor) or not (tensor.is_cpu or tensor.device == self.device):
                 raise ModelError(f"it has a tensor of {tensor.dtype}, {tensor.layout}, on {tensor.device}")
