@@ -42,4 +42,10 @@ int64_t typical(const sym::Expr& size) {
   return static_cast<int64_t>(std::clamp(std::abs(evaluate(size)), 1.0, 0x1p36));
 }
 
+int64_t leastCountOf(const sym::Exprs& axes) {
+  int64_t count = 1;
+  for (const sym::Expr& axis : axes) count *= sym::extentOf(axis).constant().value_or(1);
+  return count;
+}
+
 }  // namespace kiln::schedule

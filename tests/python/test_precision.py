@@ -230,6 +230,14 @@ def test_products_that_count_stay_exact():
     np.testing.assert_array_equal(kiln.compile(product(mask.shape, ones))(mask), mask @ ones)
 
 
+def test_a_short_input_of_symbolic_size_still_has_many_tasks(tmp_path):
+    module = product(("batch", "length", 384), random(384, 1536))
+    kiln.compile(module, target=need("cpu:x86-64-v3"), precision="high").save(tmp_path / "model.so")
+    options = "--profile", "--runs", 2, "--json", "--shape", "x=1,64,384"
+    launches = json.loads(run_kiln("bench", tmp_path / "model.so", *options).stdout)["launches"]
+    assert min(launch["tasks"] for launch in launches if "dots" in launch["description"]) >= 8
+
+
 def test_weights_take_half_the_space(tmp_path):
     w = random(1024, 512)
     kiln.compile(product((64, 1024), w), target="cpu:x86-64-v3", precision="high").save(tmp_path / "model.so")

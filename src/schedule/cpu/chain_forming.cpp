@@ -27,13 +27,6 @@ constexpr int64_t kMinContractionRows = 24;
 constexpr int64_t kWinogradRows = 4;
 constexpr int64_t kMaxBandRows = 256;
 
-/// Symbolic batches count as one, since what serves one image serves more.
-int64_t leastCountOf(const sym::Exprs& axes) {
-  int64_t count = 1;
-  for (const sym::Expr& axis : axes) count *= sym::extentOf(axis).constant().value_or(1);
-  return count;
-}
-
 /// The bytes of a stage's result for one row of its band.
 int64_t rowBytes(const Stage& stage) {
   sym::Exprs whole = stage.group.axes;

@@ -91,7 +91,10 @@ class ContractionPlanner {
   ContractionPlan::Rows rowSource(const RowTiling& tiling) const {
     using enum ContractionPlan::Rows;
     if (!unit_.encoding) return AsStored;
-    const bool hasEnoughBlocks = typical(countOf(c_.batch) * tiling.blocks()) >= kWantedTasks;
+    // A short input must find work for every thread too.
+    const int64_t blocks =
+        tiling.blocks().constant().value_or(divideUp(leastCountOf(c_.rows), tiling.blockRows()));
+    const bool hasEnoughBlocks = leastCountOf(c_.batch) * blocks >= kWantedTasks;
     const bool blockStaysCached = panelBytes(tiling.blockRows()) <= machine_.level2Bytes / 2;
     return !ownsLaunch_ || (hasEnoughBlocks && blockStaysCached) ? EncodedInTask : EncodedFirst;
   }
