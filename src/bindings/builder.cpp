@@ -5,7 +5,7 @@
 #include "ir/control_flow.h"
 #include "ir/verifier.h"
 #include "ops/table.h"
-#include "passes/passes.h"
+#include "passes/cleanup/cleanup_passes.h"
 #include "sym/bounds.h"
 
 namespace kiln::bindings {

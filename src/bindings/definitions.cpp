@@ -3,8 +3,8 @@
 #include "bindings/builder.h"
 #include "bindings/convert.h"
 #include "bindings/ir_casters.h"
-#include "passes/function_passes.h"
-#include "passes/rewriter.h"
+#include "passes/common/rewriter.h"
+#include "passes/functions/function_passes.h"
 
 namespace kiln::bindings {
 namespace {

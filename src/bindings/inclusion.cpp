@@ -3,7 +3,7 @@
 #include "bindings/ir_casters.h"
 #include "ir/functions.h"
 #include "ir/structure.h"
-#include "passes/clone.h"
+#include "passes/common/clone.h"
 
 namespace kiln::bindings {
 namespace {

@@ -5,7 +5,7 @@
 #include "ir/structure.h"
 #include "ir/verifier.h"
 #include "ops/table.h"
-#include "passes/rewriter.h"
+#include "passes/common/rewriter.h"
 
 namespace kiln::bindings {
 namespace {

@@ -3,7 +3,7 @@
 #include "bindings/convert.h"
 #include "ir/verifier.h"
 #include "ops/table.h"
-#include "passes/region_passes.h"
+#include "passes/regions/region_passes.h"
 #include "passes/table.h"
 
 namespace kiln::bindings {

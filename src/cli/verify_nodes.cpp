@@ -9,7 +9,7 @@
 #include "driver/pipeline.h"
 #include "eval/widening.h"
 #include "format/artifact.h"
-#include "passes/passes.h"
+#include "passes/cleanup/cleanup_passes.h"
 
 namespace kiln::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include "eval/widening.h"
 #include "frontend/text_import.h"
 #include "ir/content_hash.h"
-#include "passes/passes.h"
+#include "passes/cleanup/cleanup_passes.h"
 #include "runtime/backends/constants.h"
 
 namespace kiln::cli {

@@ -6,7 +6,7 @@
 #include "driver/graph_view.h"
 #include "driver/pipeline.h"
 #include "ir/verifier.h"
-#include "passes/narrow_factors.h"
+#include "passes/arithmetic/narrow_factors.h"
 #include "runtime/backends/runner.h"
 #include "runtime/dlpack.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "passes/region_passes.h"
+#include "passes/regions/region_passes.h"
 #include "runtime/backends/registry.h"
 
 // What the compiler asks of an external back end, whatever it is written in.

@@ -5,7 +5,7 @@
 
 #include "ir/structure.h"
 #include "loop/stores.h"
-#include "ops/compact.h"
+#include "ops/indexing/compact.h"
 #include "schedule/backend.h"
 #include "schedule/fusion.h"
 #include "support/progress.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/structure.h"
-#include "passes/rewriter.h"
+#include "passes/common/rewriter.h"
 #include "runtime/dlpack.h"
 
 namespace kiln::driver {

@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "kiln/backend.h"
-#include "passes/rewriter.h"
+#include "passes/common/rewriter.h"
 
 namespace kiln::driver {
 

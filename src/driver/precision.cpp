@@ -4,9 +4,9 @@
 #include <array>
 #include <optional>
 
-#include "ops/conv.h"
-#include "ops/matmul.h"
-#include "passes/narrow_factors.h"
+#include "ops/algebra/matmul.h"
+#include "ops/windows/conv.h"
+#include "passes/arithmetic/narrow_factors.h"
 
 namespace kiln::driver {
 namespace {

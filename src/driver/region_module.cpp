@@ -4,8 +4,8 @@
 
 #include "ir/functions.h"
 #include "ir/structure.h"
-#include "passes/call_graph.h"
-#include "passes/clone.h"
+#include "passes/common/call_graph.h"
+#include "passes/common/clone.h"
 
 namespace kiln::driver {
 namespace {

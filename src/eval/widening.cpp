@@ -8,12 +8,12 @@
 
 #include "ir/builder.h"
 #include "ir/structure.h"
-#include "ops/elementwise.h"
-#include "ops/matmul.h"
+#include "ops/algebra/matmul.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/indexing/scatter.h"
 #include "ops/opaque.h"
-#include "ops/quantize.h"
-#include "ops/reduce.h"
-#include "ops/scatter.h"
+#include "ops/quantization/quantize.h"
+#include "ops/reductions/reduce.h"
 
 namespace kiln::eval {
 namespace {

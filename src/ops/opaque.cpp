@@ -1,7 +1,7 @@
 #include "ops/opaque.h"
 
-#include "ops/operands.h"
-#include "ops/statements.h"
+#include "ops/common/operands.h"
+#include "ops/common/statements.h"
 
 namespace kiln::ops {
 

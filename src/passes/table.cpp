@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "ir/verifier.h"
-#include "passes/arithmetic_passes.h"
-#include "passes/function_passes.h"
-#include "passes/gradient_passes.h"
-#include "passes/passes.h"
-#include "passes/prerequisites.h"
-#include "passes/quantization.h"
-#include "passes/region_passes.h"
+#include "passes/arithmetic/arithmetic_passes.h"
+#include "passes/arithmetic/prerequisites.h"
+#include "passes/cleanup/cleanup_passes.h"
+#include "passes/functions/function_passes.h"
+#include "passes/gradients/gradient_passes.h"
+#include "passes/integer/quantization.h"
+#include "passes/regions/region_passes.h"
 #include "support/spelling.h"
 
 namespace kiln::passes {

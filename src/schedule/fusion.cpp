@@ -6,7 +6,7 @@
 #include <unordered_set>
 
 #include "ir/structure.h"
-#include "ops/concat.h"
+#include "ops/movement/concat.h"
 #include "schedule/anchor.h"
 #include "schedule/estimate.h"
 #include "schedule/node_facts.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "ops/concat.h"
+#include "ops/movement/concat.h"
 #include "schedule/anchor.h"
 #include "schedule/steps.h"
 #include "support/progress.h"

@@ -2,8 +2,8 @@
 
 #include "frontend/onnx/model_reader.h"
 #include "frontend/onnx/size_logic.h"
-#include "ops/axes.h"
-#include "ops/concat.h"
+#include "ops/common/axes.h"
+#include "ops/movement/concat.h"
 
 namespace kiln::frontend::onnx {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ops/gather.h"
-#include "ops/movement.h"
+#include "ops/indexing/gather.h"
+#include "ops/movement/movement.h"
 
 namespace kiln::frontend::onnx {
 namespace {

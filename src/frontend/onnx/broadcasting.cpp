@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "frontend/onnx/size_logic.h"
-#include "ops/movement.h"
+#include "ops/movement/movement.h"
 
 namespace kiln::frontend::onnx {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "ops/axes.h"
-#include "ops/elementwise.h"
-#include "ops/movement.h"
+#include "ops/common/axes.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/movement.h"
 #include "sym/bounds.h"
 
 namespace kiln::frontend::onnx {

@@ -5,10 +5,10 @@
 
 #include "eval/evaluate.h"
 #include "ir/structure.h"
-#include "ops/concat.h"
-#include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/quantize.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
+#include "ops/quantization/quantize.h"
 #include "support/element.h"
 
 namespace kiln::frontend::onnx {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cctype>
 
-#include "ops/activation.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/activation.h"
+#include "ops/elementwise/elementwise.h"
 
 namespace kiln::frontend::onnx {
 namespace {

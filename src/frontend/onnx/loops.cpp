@@ -5,9 +5,9 @@
 
 #include "frontend/onnx/packed_sequence.h"
 #include "ir/control_flow.h"
-#include "ops/axes.h"
-#include "ops/constants.h"
-#include "ops/movement.h"
+#include "ops/common/axes.h"
+#include "ops/common/constants.h"
+#include "ops/movement/movement.h"
 
 namespace kiln::frontend::onnx {
 namespace {

@@ -1,7 +1,7 @@
 #include "frontend/onnx/packed_sequence.h"
 
 #include "frontend/onnx/positions.h"
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 
 namespace kiln::frontend::onnx {
 namespace {

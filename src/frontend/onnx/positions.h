@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ops/concat.h"
-#include "ops/movement.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
 
 namespace kiln::frontend::onnx {
 

@@ -5,7 +5,7 @@
 #include "frontend/onnx/model_reader.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/product_inputs.h"
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 #include "support/progress.h"
 
 namespace kiln::frontend::onnx {

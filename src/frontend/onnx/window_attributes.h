@@ -1,7 +1,7 @@
 #pragma once
 
 #include "frontend/onnx/context.h"
-#include "ops/window.h"
+#include "ops/windows/window.h"
 
 namespace kiln::frontend::onnx {
 

@@ -1,9 +1,9 @@
 #include <numbers>
 
-#include "ops/activation.h"
+#include "ops/elementwise/activation.h"
+#include "ops/elementwise/special.h"
 #include "ops/gradients/rules.h"
-#include "ops/quantize.h"
-#include "ops/special.h"
+#include "ops/quantization/quantize.h"
 
 // Where a function has a corner, the derivative is the one that PyTorch takes.
 

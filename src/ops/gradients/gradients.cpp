@@ -2,10 +2,10 @@
 
 #include <unordered_map>
 
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 #include "ops/gradients/rules.h"
-#include "ops/movement.h"
-#include "ops/reduce.h"
+#include "ops/movement/movement.h"
+#include "ops/reductions/reduce.h"
 
 namespace kiln::ops {
 namespace {

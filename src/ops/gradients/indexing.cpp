@@ -1,14 +1,14 @@
 #include <algorithm>
 
-#include "ops/axes.h"
-#include "ops/concat.h"
-#include "ops/gather.h"
+#include "ops/common/axes.h"
 #include "ops/gradients/rules.h"
-#include "ops/movement.h"
-#include "ops/pad.h"
-#include "ops/resize.h"
-#include "ops/scatter.h"
-#include "ops/views.h"
+#include "ops/indexing/gather.h"
+#include "ops/indexing/scatter.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
+#include "ops/movement/pad.h"
+#include "ops/movement/views.h"
+#include "ops/vision/resize.h"
 
 namespace kiln::ops::gradients {
 namespace {

@@ -1,16 +1,16 @@
 #include <algorithm>
 
-#include "ops/axes.h"
-#include "ops/concat.h"
-#include "ops/conv.h"
-#include "ops/formulas.h"
+#include "ops/algebra/matmul.h"
+#include "ops/common/axes.h"
+#include "ops/common/formulas.h"
 #include "ops/gradients/rules.h"
-#include "ops/matmul.h"
-#include "ops/movement.h"
-#include "ops/neighbours.h"
-#include "ops/pool.h"
-#include "ops/reduce.h"
-#include "ops/scatter.h"
+#include "ops/indexing/scatter.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
+#include "ops/reductions/reduce.h"
+#include "ops/windows/conv.h"
+#include "ops/windows/neighbours.h"
+#include "ops/windows/pool.h"
 
 // Matrix products, and whatever moves a window.
 

@@ -1,10 +1,10 @@
-#include "ops/axes.h"
-#include "ops/concat.h"
+#include "ops/common/axes.h"
 #include "ops/gradients/rules.h"
-#include "ops/movement.h"
-#include "ops/normalize.h"
-#include "ops/reduce.h"
-#include "ops/scan.h"
+#include "ops/layers/normalize.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
+#include "ops/reductions/reduce.h"
+#include "ops/reductions/scan.h"
 
 namespace kiln::ops::gradients {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "ir/builder.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
 
 namespace kiln::ops::gradients {
 

@@ -1,16 +1,16 @@
-#include "ops/movement.h"
+#include "ops/movement/movement.h"
 
 #include <algorithm>
 #include <array>
 
-#include "ops/activation.h"
-#include "ops/concat.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/pad.h"
-#include "ops/pool.h"
-#include "ops/views.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/activation.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/indexing/gather.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/pad.h"
+#include "ops/movement/views.h"
+#include "ops/windows/pool.h"
 #include "passes/integer/steps.h"
 #include "sym/bounds.h"
 

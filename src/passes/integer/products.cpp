@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/constants.h"
-#include "ops/conv.h"
-#include "ops/elementwise.h"
-#include "ops/matmul.h"
-#include "ops/movement.h"
-#include "ops/pool.h"
-#include "passes/constants.h"
+#include "ops/algebra/matmul.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/movement.h"
+#include "ops/windows/conv.h"
+#include "ops/windows/pool.h"
+#include "passes/common/constants.h"
 #include "passes/integer/steps.h"
 #include "sym/bounds.h"
 

@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/activation.h"
-#include "ops/concat.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/operands.h"
-#include "ops/quantize.h"
+#include "ops/common/constants.h"
+#include "ops/common/operands.h"
+#include "ops/elementwise/activation.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/concat.h"
+#include "ops/quantization/quantize.h"
 #include "passes/integer/steps.h"
 
 namespace kiln::passes::integer {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ops/centered_products.h"
+#include "ops/quantization/centered_products.h"
 
 // The steps of fakeQuantizationToInteger. Each gives a value for the node's output, or null to keep the node.
 

@@ -2,8 +2,8 @@
 
 #include "../common/graphs.h"
 #include "eval/batch.h"
-#include "ops/conv.h"
-#include "ops/matmul.h"
+#include "ops/algebra/matmul.h"
+#include "ops/windows/conv.h"
 
 namespace kiln::test {
 namespace {

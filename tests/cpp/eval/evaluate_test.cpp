@@ -1,10 +1,10 @@
 #include "../common/control_flow.h"
 #include "../common/graphs.h"
-#include "ops/concat.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/reduce.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
+#include "ops/reductions/reduce.h"
 
 namespace kiln::test {
 namespace {

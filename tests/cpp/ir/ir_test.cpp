@@ -1,10 +1,10 @@
 #include "../common/control_flow.h"
 #include "../common/graphs.h"
 #include "ir/printer.h"
-#include "ops/activation.h"
-#include "ops/concat.h"
-#include "ops/elementwise.h"
-#include "ops/movement.h"
+#include "ops/elementwise/activation.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
 
 namespace kiln::test {
 namespace {

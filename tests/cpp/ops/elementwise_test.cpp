@@ -1,7 +1,7 @@
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 
 #include "../common/graphs.h"
-#include "ops/activation.h"
+#include "ops/elementwise/activation.h"
 
 namespace kiln::test {
 namespace {

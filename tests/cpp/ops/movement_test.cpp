@@ -1,10 +1,10 @@
-#include "ops/movement.h"
+#include "ops/movement/movement.h"
 
 #include "../common/graphs.h"
-#include "ops/concat.h"
-#include "ops/constants.h"
-#include "ops/gather.h"
-#include "ops/pad.h"
+#include "ops/common/constants.h"
+#include "ops/indexing/gather.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/pad.h"
 
 namespace kiln::test {
 namespace {

@@ -1,8 +1,8 @@
-#include "ops/reduce.h"
+#include "ops/reductions/reduce.h"
 
 #include "../common/graphs.h"
-#include "ops/matmul.h"
-#include "ops/normalize.h"
+#include "ops/algebra/matmul.h"
+#include "ops/layers/normalize.h"
 
 namespace kiln::test {
 namespace {

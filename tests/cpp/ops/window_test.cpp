@@ -1,8 +1,8 @@
 #include <numeric>
 
 #include "../common/graphs.h"
-#include "ops/conv.h"
-#include "ops/pool.h"
+#include "ops/windows/conv.h"
+#include "ops/windows/pool.h"
 
 namespace kiln::test {
 namespace {

@@ -1,10 +1,10 @@
 #include "../common/control_flow.h"
-#include "ops/concat.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/movement.h"
-#include "ops/normalize.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/indexing/gather.h"
+#include "ops/layers/normalize.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
 #include "pass_test.h"
 
 namespace kiln::test {

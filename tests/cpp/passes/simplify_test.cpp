@@ -1,6 +1,6 @@
-#include "ops/concat.h"
-#include "ops/elementwise.h"
-#include "ops/movement.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
 #include "pass_test.h"
 
 namespace kiln::test {

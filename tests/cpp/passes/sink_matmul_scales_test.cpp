@@ -1,6 +1,6 @@
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/matmul.h"
+#include "ops/algebra/matmul.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
 #include "pass_test.h"
 
 namespace kiln::test {

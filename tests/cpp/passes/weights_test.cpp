@@ -1,9 +1,9 @@
-#include "ops/constants.h"
-#include "ops/conv.h"
-#include "ops/elementwise.h"
-#include "ops/matmul.h"
-#include "ops/normalize.h"
-#include "ops/pad.h"
+#include "ops/algebra/matmul.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/layers/normalize.h"
+#include "ops/movement/pad.h"
+#include "ops/windows/conv.h"
 #include "pass_test.h"
 
 namespace kiln::test {

@@ -1,8 +1,8 @@
-#include "ops/activation.h"
+#include "ops/elementwise/activation.h"
 
 #include "frontend/onnx/operators.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
 
 namespace kiln::frontend::onnx {
 namespace {

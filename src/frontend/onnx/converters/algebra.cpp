@@ -1,12 +1,12 @@
 #include <algorithm>
 
 #include "frontend/onnx/operators.h"
-#include "ops/determinant.h"
-#include "ops/elementwise.h"
-#include "ops/matmul.h"
-#include "ops/movement.h"
-#include "ops/reduce.h"
-#include "ops/views.h"
+#include "ops/algebra/determinant.h"
+#include "ops/algebra/matmul.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/movement.h"
+#include "ops/movement/views.h"
+#include "ops/reductions/reduce.h"
 
 namespace kiln::frontend::onnx {
 namespace {

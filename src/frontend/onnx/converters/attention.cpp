@@ -1,15 +1,15 @@
 #include <cmath>
 
 #include "frontend/onnx/operators.h"
-#include "ops/concat.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/matmul.h"
-#include "ops/movement.h"
-#include "ops/normalize.h"
-#include "ops/pad.h"
-#include "ops/reduce.h"
+#include "ops/algebra/matmul.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/indexing/gather.h"
+#include "ops/layers/normalize.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
+#include "ops/movement/pad.h"
+#include "ops/reductions/reduce.h"
 
 namespace kiln::frontend::onnx {
 namespace {

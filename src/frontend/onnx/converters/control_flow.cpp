@@ -5,11 +5,11 @@
 #include "frontend/onnx/loops.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/packed_sequence.h"
-#include "ops/concat.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/pad.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
+#include "ops/movement/pad.h"
 
 namespace kiln::frontend::onnx {
 namespace {

@@ -1,7 +1,7 @@
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/positions.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
 
 namespace kiln::frontend::onnx {
 namespace {

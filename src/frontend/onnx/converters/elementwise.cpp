@@ -1,11 +1,11 @@
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 
 #include <cmath>
 
 #include "frontend/onnx/broadcasting.h"
 #include "frontend/onnx/operators.h"
-#include "ops/constants.h"
-#include "ops/movement.h"
+#include "ops/common/constants.h"
+#include "ops/movement/movement.h"
 
 namespace kiln::frontend::onnx {
 namespace {

@@ -1,12 +1,12 @@
 #include <cmath>
 
 #include "frontend/onnx/operators.h"
-#include "ops/axes.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/matmul.h"
-#include "ops/movement.h"
+#include "ops/algebra/matmul.h"
+#include "ops/common/axes.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/indexing/gather.h"
+#include "ops/movement/movement.h"
 
 namespace kiln::frontend::onnx {
 namespace {

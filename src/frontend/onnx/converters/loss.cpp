@@ -1,11 +1,11 @@
 #include "frontend/onnx/operators.h"
-#include "ops/axes.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/movement.h"
-#include "ops/normalize.h"
-#include "ops/reduce.h"
+#include "ops/common/axes.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/indexing/gather.h"
+#include "ops/layers/normalize.h"
+#include "ops/movement/movement.h"
+#include "ops/reductions/reduce.h"
 
 namespace kiln::frontend::onnx {
 namespace {

@@ -1,4 +1,4 @@
-#include "ops/movement.h"
+#include "ops/movement/movement.h"
 
 #include <algorithm>
 
@@ -6,11 +6,11 @@
 #include "frontend/onnx/batch_change.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/size_logic.h"
-#include "ops/axes.h"
-#include "ops/concat.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/pad.h"
+#include "ops/common/axes.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/pad.h"
 
 namespace kiln::frontend::onnx {
 namespace {

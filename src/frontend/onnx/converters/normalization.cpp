@@ -1,10 +1,10 @@
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/positions.h"
-#include "ops/axes.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/normalize.h"
-#include "ops/reduce.h"
+#include "ops/common/axes.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/layers/normalize.h"
+#include "ops/reductions/reduce.h"
 
 namespace kiln::frontend::onnx {
 namespace {

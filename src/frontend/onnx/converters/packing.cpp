@@ -2,11 +2,11 @@
 
 #include "frontend/onnx/loops.h"
 #include "frontend/onnx/operators.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/pad.h"
-#include "ops/reduce.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/movement.h"
+#include "ops/movement/pad.h"
+#include "ops/reductions/reduce.h"
 
 // Codes, the numbers that groups of them make, bits and words are all digits of one another, least
 // significant first, along the last axis.

@@ -1,14 +1,14 @@
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/window_attributes.h"
-#include "ops/axes.h"
-#include "ops/centered_products.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/packed_blocks.h"
-#include "ops/quantize.h"
-#include "ops/reduce.h"
-#include "ops/views.h"
+#include "ops/common/axes.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/movement.h"
+#include "ops/movement/views.h"
+#include "ops/quantization/centered_products.h"
+#include "ops/quantization/packed_blocks.h"
+#include "ops/quantization/quantize.h"
+#include "ops/reductions/reduce.h"
 
 namespace kiln::frontend::onnx {
 namespace {

@@ -2,11 +2,11 @@
 #include "frontend/onnx/gate_activations.h"
 #include "frontend/onnx/loops.h"
 #include "frontend/onnx/operators.h"
-#include "ops/concat.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/matmul.h"
-#include "ops/movement.h"
+#include "ops/algebra/matmul.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
 
 namespace kiln::frontend::onnx {
 namespace {

@@ -1,12 +1,12 @@
 #include "frontend/onnx/axis_list.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/size_logic.h"
-#include "ops/axes.h"
-#include "ops/concat.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/reduce.h"
+#include "ops/common/axes.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
+#include "ops/reductions/reduce.h"
 
 namespace kiln::frontend::onnx {
 namespace {

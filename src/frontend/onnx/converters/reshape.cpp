@@ -4,11 +4,11 @@
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/size_logic.h"
 #include "ir/control_flow.h"
-#include "ops/concat.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/reduce.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
+#include "ops/reductions/reduce.h"
 
 namespace kiln::frontend::onnx {
 namespace {

@@ -1,17 +1,17 @@
-#include "ops/resize.h"
+#include "ops/vision/resize.h"
 
 #include <cmath>
 
 #include "frontend/onnx/batch_change.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/size_logic.h"
-#include "ops/axes.h"
-#include "ops/concat.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
-#include "ops/movement.h"
-#include "ops/views.h"
+#include "ops/common/axes.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/indexing/gather.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
+#include "ops/movement/views.h"
 
 namespace kiln::frontend::onnx {
 namespace {

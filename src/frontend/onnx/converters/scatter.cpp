@@ -1,10 +1,10 @@
-#include "ops/scatter.h"
+#include "ops/indexing/scatter.h"
 
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/positions.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/gather.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/indexing/gather.h"
 
 namespace kiln::frontend::onnx {
 namespace {

@@ -2,10 +2,10 @@
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/packed_sequence.h"
 #include "frontend/onnx/size_logic.h"
-#include "ops/concat.h"
-#include "ops/constants.h"
-#include "ops/movement.h"
-#include "ops/reduce.h"
+#include "ops/common/constants.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
+#include "ops/reductions/reduce.h"
 
 namespace kiln::frontend::onnx {
 namespace {

@@ -3,8 +3,8 @@
 #include "frontend/onnx/axis_list.h"
 #include "frontend/onnx/broadcasting.h"
 #include "frontend/onnx/operators.h"
-#include "ops/concat.h"
-#include "ops/movement.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
 
 namespace kiln::frontend::onnx {
 namespace {

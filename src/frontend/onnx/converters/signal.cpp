@@ -1,11 +1,11 @@
-#include "ops/signal.h"
+#include "ops/algebra/signal.h"
 
 #include "frontend/onnx/axis_split.h"
 #include "frontend/onnx/operators.h"
-#include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/scan.h"
-#include "ops/views.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/movement.h"
+#include "ops/movement/views.h"
+#include "ops/reductions/scan.h"
 
 namespace kiln::frontend::onnx {
 namespace {

@@ -1,12 +1,12 @@
 #include <algorithm>
 
 #include "frontend/onnx/operators.h"
-#include "ops/concat.h"
-#include "ops/constants.h"
-#include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/neighbours.h"
-#include "ops/scatter.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/indexing/scatter.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
+#include "ops/windows/neighbours.h"
 
 namespace kiln::frontend::onnx {
 namespace {

@@ -1,14 +1,14 @@
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/window_attributes.h"
-#include "ops/activation.h"
-#include "ops/axes.h"
-#include "ops/concat.h"
-#include "ops/constants.h"
-#include "ops/conv.h"
-#include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/pool.h"
-#include "ops/reduce.h"
+#include "ops/common/axes.h"
+#include "ops/common/constants.h"
+#include "ops/elementwise/activation.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/movement.h"
+#include "ops/reductions/reduce.h"
+#include "ops/windows/conv.h"
+#include "ops/windows/pool.h"
 
 namespace kiln::frontend::onnx {
 namespace {

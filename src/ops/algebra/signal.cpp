@@ -1,0 +1,125 @@
+#include "ops/algebra/signal.h"
+
+#include <numbers>
+
+#include "ops/algebra/matmul.h"
+#include "ops/common/formulas.h"
+#include "ops/common/operands.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/movement.h"
+
+namespace kiln::ops {
+
+using namespace ir;
+using sym::Expr;
+using sym::Exprs;
+
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+/// Mels are proportional to log(1 + hertz / kMelCorner).
+constexpr double kMelCorner = 700;
+
+Scalar real(const Expr& index) { return indexAs(DType::F64, index); }
+Scalar cosine(const Scalar& angle) { return ir::apply(Arithmetic::Cos, {angle}); }
+
+Compute defineRootsOfUnity(Call& call) {
+  const Expr length = sizeAttribute(call, "length");
+  const Exprs axes = makeAxes({length, 2, 2});
+  const Scalar turns = real(axes[0]) / real(length) + real(axes[2] - axes[1]) / 4;
+  return {axes, cosine(turns * kTurn)};
+}
+
+Compute defineFourierBasis(Call& call) {
+  const Value& roots = call[0];
+  checkRank(roots, 3, "roots");
+  const Expr& length = roots->type.shape[0];
+  const auto& shape = call.attributes.get<Exprs>("shape");
+  if (shape.size() != 4) throw ModelError("cannot make a basis of shape {}", sym::toString(shape));
+  requireSizes(call, shape);
+  call.requireNonNegative(length - 1, "needs a positive length, not {}", {length});
+  const Expr parts = sym::min(roots->type.shape[1], roots->type.shape[2]);
+  call.requireNonNegative(parts - sym::max(shape[1], shape[3]), "needs real or complex numbers, not {} parts",
+                          {shape[1]});
+
+  const Exprs axes = makeAxes(shape);
+  const Expr turn = sym::mod(axes[0] * axes[2], length);
+  if (!flagAttribute(call, "inverse")) return {axes, load(roots, {turn, axes[1], axes[3]})};
+  const Scalar entry = load(roots, {turn, axes[3], axes[1]}) / real(length);
+  if (!flagAttribute(call, "one_sided")) return {axes, entry};
+  // These frequencies also stand for their mirror images.
+  return {axes, when({axes[0] - 1, length - 1 - axes[0] * 2}, entry * 2, entry)};
+}
+
+Compute defineCosineWindow(Call& call) {
+  const Exprs axes = makeAxes({sizeAttribute(call, "size")});
+  const Scalar angle = real(axes[0]) * kTurn / real(sizeAttribute(call, "period"));
+  const Attributes& factors = call.attributes;
+  return {axes, cosine(angle * 2) * factors.get<double>("c") - cosine(angle) * factors.get<double>("b") +
+                    factors.get<double>("a")};
+}
+
+Compute defineMelFilters(Call& call) {
+  const Expr bands = sizeAttribute(call, "bands");
+  const Expr length = sizeAttribute(call, "length");
+  const auto hertz = [&](size_t position) {
+    checkRank(call[position], 0, "frequencies");
+    return ir::cast(DType::F64, load(call[position], {}));
+  };
+  const Scalar lowest = ir::apply(Arithmetic::Log1p, {hertz(1) / kMelCorner});
+  const Scalar step = (ir::apply(Arithmetic::Log1p, {hertz(2) / kMelCorner}) - lowest) / real(bands + 2);
+  const auto binOf = [&](const Expr& point) {
+    return floorOf(ir::apply(Arithmetic::Expm1, {lowest + real(point) * step}) * kMelCorner *
+                   real(length + 1) / hertz(0));
+  };
+  const Exprs axes = makeAxes({sym::floorDiv(length, 2) + 1, bands});
+  const Scalar bin = real(axes[0]);
+  const Scalar left = binOf(axes[1]);
+  const Scalar peak = binOf(axes[1] + 1);
+  const Scalar right = binOf(axes[1] + 2);
+  const Scalar slope =
+      ir::select(ir::less(bin, peak), (bin - left) / (peak - left), (right - bin) / (right - peak));
+  return {axes, ir::select(ir::equal(bin, peak), real(1), atLeast(slope, 0))};
+}
+
+}  // namespace
+
+const Op kRootsOfUnity{"roots_of_unity", defineRootsOfUnity};
+const Op kFourierBasis{"fourier_basis", defineFourierBasis};
+const Op kCosineWindow{"cosine_window", defineCosineWindow};
+const Op kMelFilters{"mel_filters", defineMelFilters};
+
+Value fourier(Builder& builder, const Value& x, const Fourier& options) {
+  checkFloat(x);
+  checkLeastRank(x, 2, "a signal");
+  const Shape& shape = x->type.shape;
+  const Shape batch(shape.begin(), shape.end() - 2);
+  const Expr spectrum = options.oneSided ? sym::floorDiv(options.length, 2) + 1 : options.length;
+  const Expr used = sym::min(shape[batch.size()], options.inverse ? spectrum : options.length);
+  const Shape result{options.inverse ? options.length : spectrum,
+                     options.inverse && options.oneSided ? 1 : 2};
+
+  const Value roots = builder.add(kRootsOfUnity, {}, {{"length", Exprs{options.length}}});
+  const Value basis = builder.add(kFourierBasis, {roots},
+                                  {{"shape", joined({used, shape.back()}, result)},
+                                   {"inverse", int64_t{options.inverse}},
+                                   {"one_sided", int64_t{options.oneSided}}});
+  const Expr depth = used * shape.back();
+  const Value samples = ops::cast(builder, sliceAxis(builder, x, std::ssize(batch), 0, used), DType::F64);
+  const Value rows = reshape(builder, samples, joined(batch, Exprs{depth}));
+  const Value product = matmul(builder, rows, reshape(builder, basis, {depth, sym::product(result)}));
+  return reshape(builder, product, joined(batch, result));
+}
+
+Value cosineWindow(Builder& builder, const Expr& size, const Expr& period, double a, double b, double c) {
+  return builder.add(kCosineWindow, {},
+                     {{"size", Exprs{size}}, {"period", Exprs{period}}, {"a", a}, {"b", b}, {"c", c}});
+}
+
+Value melFilters(Builder& builder, const Expr& bands, const Expr& length, const Value& sampleRate,
+                 const Value& lowest, const Value& highest) {
+  return builder.add(kMelFilters, {sampleRate, lowest, highest},
+                     {{"bands", Exprs{bands}}, {"length", Exprs{length}}});
+}
+
+}  // namespace kiln::ops

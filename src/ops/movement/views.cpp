@@ -1,0 +1,68 @@
+#include "ops/movement/views.h"
+
+#include "ops/common/axes.h"
+#include "ops/common/formulas.h"
+
+namespace kiln::ops {
+
+using namespace ir;
+using sym::Expr;
+using sym::Exprs;
+
+namespace {
+
+Compute defineRepeatEach(Call& call) {
+  const Value& x = call[0];
+  const int64_t axis = normalizeAxis(call.attributes.get<int64_t>("axis"), x->type.rank());
+  const int64_t times = call.attributes.get<int64_t>("times");
+  if (times < 1) throw ModelError("cannot repeat elements {} times", times);
+  const Expr size = sizeAttribute(call, "size");
+  const Expr available = x->type.shape[axis] * times;
+  call.requireNonNegative(available - size, "takes {} of {} repeated elements", {size, available});
+  const Exprs axes = makeAxes(replaced(x->type.shape, axis, size));
+  return {axes, load(x, replaced(axes, axis, sym::floorDiv(axes[axis], times)))};
+}
+
+Compute defineDiagonal(Call& call) {
+  const Value& x = call[0];
+  const Integers pair = normalizeAxes(call.attributes.get<Integers>("axes"), x->type.rank());
+  if (pair.size() != 2) throw ModelError("needs two axes for a diagonal, not {}", pair.size());
+  call.requireEqual(x->type.shape[pair[0]], x->type.shape[pair[1]], "takes the diagonal of sizes {} and {}");
+  const Exprs axes = makeAxes(x->type.shape);
+  return {without(axes, pair[1]), load(x, replaced(axes, pair[1], axes[pair[0]]))};
+}
+
+Compute defineFrames(Call& call) {
+  const Value& x = call[0];
+  const int64_t axis = normalizeAxis(call.attributes.get<int64_t>("axis"), x->type.rank());
+  const Expr length = sizeAttribute(call, "length");
+  const Expr step = sizeAttribute(call, "step");
+  const Expr& size = x->type.shape[axis];
+  call.requireNonNegative(step - 1, "needs a positive step between frames, not {}", {step});
+  call.requireNonNegative(size - length, "takes frames of {} from {} elements", {length, size});
+  Exprs axes = makeAxes(replaced(x->type.shape, axis, length));
+  const Expr frame = sym::index("frame", sym::floorDiv(size - length, step) + 1);
+  const Scalar element = load(x, replaced(axes, axis, frame * step + axes[axis]));
+  axes.insert(axes.begin() + axis, frame);
+  return {axes, element};
+}
+
+}  // namespace
+
+const Op kRepeatEach{"repeat_each", defineRepeatEach};
+const Op kDiagonal{"diagonal", defineDiagonal};
+const Op kFrames{"frames", defineFrames};
+
+Value repeatEach(Builder& builder, const Value& x, int64_t axis, int64_t times, const Expr& size) {
+  return builder.add(kRepeatEach, {x}, {{"axis", axis}, {"times", times}, {"size", Exprs{size}}});
+}
+
+Value diagonal(Builder& builder, const Value& x, int64_t first, int64_t second) {
+  return builder.add(kDiagonal, {x}, {{"axes", Integers{first, second}}});
+}
+
+Value frames(Builder& builder, const Value& x, int64_t axis, const Expr& length, const Expr& step) {
+  return builder.add(kFrames, {x}, {{"axis", axis}, {"length", Exprs{length}}, {"step", Exprs{step}}});
+}
+
+}  // namespace kiln::ops

@@ -1,0 +1,115 @@
+#include "ops/vision/suppress.h"
+
+#include <array>
+
+#include "ops/common/broadcast.h"
+#include "ops/common/formulas.h"
+#include "ops/common/heap.h"
+#include "ops/common/operands.h"
+#include "ops/common/statements.h"
+#include "ops/elementwise/elementwise.h"
+
+namespace kiln::ops {
+
+using namespace ir;
+using sym::Expr;
+using sym::Exprs;
+
+namespace {
+
+/// The lower ends of both axes, their upper ends, and the area.
+using Box = std::array<Scalar, 5>;
+
+Box boxOf(Call& call, const Expr& batch, const Scalar& position) {
+  const DType working = workingType(call[0]->type.dtype);
+  const bool centered = flagAttribute(call, "centered");
+  Box box;
+  for (int64_t axis = 0; axis < 2; ++axis) {
+    const Scalar a = ir::cast(working, loadAt(call[0], {batch, 0, axis}, 1, position));
+    const Scalar b = ir::cast(working, loadAt(call[0], {batch, 0, axis + 2}, 1, position));
+    box[axis] = centered ? a - b * 0.5 : ir::min(a, b);
+    box[axis + 2] = centered ? a + b * 0.5 : ir::max(a, b);
+  }
+  box[4] = (box[2] - box[0]) * (box[3] - box[1]);
+  return box;
+}
+
+Scalar overlapsMoreThan(const Box& a, const Box& b, const Scalar& limit) {
+  const auto shared = [&](size_t axis) {
+    return atLeast(ir::min(a[axis + 2], b[axis + 2]) - ir::max(a[axis], b[axis]), 0);
+  };
+  const Scalar area = shared(0) * shared(1);
+  return both(ir::less(constant(area.dtype(), 0), area),
+              ir::less(ir::cast(area.dtype(), limit), area / (a[4] + b[4] - area)));
+}
+
+/// [batch, classes, count]
+Shape checkedShape(Call& call) {
+  const Value& boxes = call[0];
+  const Value& scores = call[1];
+  checkFloat(boxes);
+  checkRank(boxes, 3, "boxes");
+  checkRank(scores, 3, "scores");
+  for (const Value& threshold : call.inputs.subspan(2)) checkRank(threshold, 0, "thresholds");
+  call.requireEqual(boxes->type.shape[2], 4, "has {} numbers for each box instead of {}");
+  return {unifySizes(call, boxes->type.shape[0], scores->type.shape[0],
+                     "has boxes for a batch of {} and scores for {}"),
+          scores->type.shape[1],
+          unifySizes(call, boxes->type.shape[1], scores->type.shape[2], "has {} boxes and {} scores")};
+}
+
+Routine defineSuppress(Call& call) {
+  const Shape shape = checkedShape(call);
+  const Expr limit = sizeAttribute(call, "limit");
+  const Exprs axes = makeAxes(shape);
+  Routine routine{.axes = {axes[0], axes[1]}};
+  const Value result = addOutput(routine, Compute{makeAxes({shape[0], shape[1], limit}), indexValue(-1)});
+  if (limit == 0) return routine;
+
+  const auto scoreOf = [&](const Scalar& position) { return loadAt(call[1], axes, 2, position); };
+  const Heap candidates(routine, shape[2], orderByKey(scoreOf, true));
+  const Scalar qualifies =
+      call.inputs.size() > 3 ? ir::less(load(call[3], {}), load(call[1], axes)) : constant(DType::Bool, 1);
+
+  // Each candidate is written after the kept boxes, and stays there if it overlaps none of them.
+  const Scalar keptCount = addVariable(routine, DType::I64);
+  const Expr next = sym::index("next", limit);
+  const Expr earlier = sym::index("earlier", next);
+  const Box box = boxOf(call, axes[0], candidates.top());
+  Box written;
+  Box kept;
+  Statements write;
+  for (size_t field = 0; field < box.size(); ++field) {
+    const Value column = addLocal(routine, {box[field].dtype(), {limit}});
+    write.push_back(assign(loadAt(column, {0}, 0, keptCount), box[field]));
+    written[field] = load(column, {next});
+    kept[field] = load(column, {earlier});
+  }
+  const Scalar overlaps = overlapsMoreThan(written, kept, load(call[2], {}));
+  const Scalar isHidden = ir::bind(next, keptCount, ir::reduce(Arithmetic::Or, {earlier}, overlaps));
+  const Statements keep{assign(loadAt(result, axes, 2, keptCount), candidates.top()),
+                        assign(keptCount, keptCount + 1)};
+
+  routine.body = {
+      candidates.clear(),
+      forEach(axes[2], {ifThen(qualifies, {candidates.append(indexValue(axes[2]))})}),
+      candidates.arrange(),
+      assign(keptCount, indexValue(0)),
+      repeatWhile(both(negation(isZero(candidates.size())), ir::less(keptCount, indexValue(limit))), shape[2],
+                  {block(write), ifThen(negation(isHidden), keep), candidates.removeTop()}),
+  };
+  return routine;
+}
+
+}  // namespace
+
+const Op kSuppress{.name = "suppress", .routine = defineSuppress};
+
+Value suppress(Builder& builder, const Value& boxes, const Value& scores, const Suppression& options) {
+  Values inputs{boxes, scores, options.maxOverlap};
+  if (options.minScore) inputs.push_back(options.minScore);
+  return builder.add(kSuppress, std::move(inputs),
+                     {{"limit", Exprs{options.limit}}, {"centered", int64_t{options.centered}}});
+}
+
+}  // namespace kiln::ops

@@ -1,0 +1,125 @@
+#include "ops/windows/neighbours.h"
+
+#include "ops/common/formulas.h"
+#include "ops/common/operands.h"
+#include "ops/elementwise/elementwise.h"
+
+namespace kiln::ops {
+
+using namespace ir;
+using sym::Expr;
+using sym::Exprs;
+
+namespace {
+
+Compute defineFoldPatches(Call& call) {
+  const Type& patches = call[0]->type;
+  checkRank(call[0], 3, "patches");
+  const auto& sizes = call.attributes.get<Exprs>("sizes");
+  const auto& kernel = call.attributes.get<Exprs>("kernel");
+  if (kernel.size() != sizes.size())
+    throw ModelError("has blocks of {} for an image of {}", sym::toString(kernel), sym::toString(sizes));
+  requireSizes(call, sizes);
+  const Expr tapCount = sym::product(kernel);
+  for (const Expr& size : kernel)
+    call.requireNonNegative(size - 1, "needs blocks of a positive size, not {}", {size});
+  call.requireNonNegative(-sym::mod(patches.shape[1], tapCount), "cannot divide {} rows into blocks of {}",
+                          {patches.shape[1], tapCount});
+  const Shape shape = prepend(patches.shape[0], sym::floorDiv(patches.shape[1], tapCount), sizes);
+  const Window window = Window::of(call.attributes, {patches.dtype, shape});
+
+  const Exprs axes = makeAxes(shape);
+  const Exprs taps = makeAxes(kernel, "t");
+  Exprs counts;
+  Exprs position;
+  Exprs inside;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    const int64_t stride = window.strides[axis];
+    const Expr room =
+        sizes[axis] + window.padsBefore[axis] + window.padsAfter[axis] - window.span(axis, kernel[axis]);
+    call.requireNonNegative(room, "has blocks of {} that do not fit an image of {}",
+                            {kernel[axis], sizes[axis]});
+    const Expr start = axes[axis + 2] + window.padsBefore[axis] - taps[axis] * window.dilations[axis];
+    counts.push_back(sym::floorDiv(room, stride) + 1);
+    position.push_back(sym::floorDiv(start, stride));
+    inside.insert(inside.end(), {start, room - start, -sym::mod(start, stride)});
+  }
+  call.requireEqual(patches.shape[2], sym::product(counts), "has {} blocks where the image has room for {}");
+  const Scalar element = load(
+      call[0], {axes[0], axes[1] * tapCount + sym::flatten(taps, kernel), sym::flatten(position, counts)});
+  const DType working = workingType(patches.dtype);
+  return {axes, ir::cast(patches.dtype,
+                         ir::reduce(Arithmetic::Add, taps,
+                                    when(inside, ir::cast(working, element), constant(working, 0))))};
+}
+
+Scalar power(const Scalar& base, double exponent) {
+  if (exponent != 0.75) return ir::apply(Arithmetic::Pow, {base, constant(base.dtype(), exponent)});
+  const Scalar root = ir::apply(Arithmetic::Sqrt, {base});
+  return root * ir::apply(Arithmetic::Sqrt, {root});
+}
+
+Compute defineLocalResponseNorm(Call& call) {
+  const Value& x = call[0];
+  checkFloat(x);
+  checkLeastRank(x, 2, "data");
+  const int64_t size = call.attributes.get<int64_t>("size");
+  if (size < 1) throw ModelError("needs a positive size, not {}", size);
+  const DType working = workingType(x->type.dtype);
+  const Exprs axes = makeAxes(x->type.shape);
+  const Expr& channels = x->type.shape[1];
+  const Expr before = sym::min((size - 1) / 2, channels);
+  const Expr tap = sym::index("t", before + 1 + sym::min(size / 2, channels));
+  const Expr channel = axes[1] + tap - before;
+  const Scalar neighbour = ir::cast(working, load(x, replaced(axes, 1, channel)));
+  const Scalar sum =
+      ir::reduce(Arithmetic::Add, {tap},
+                 when({channel, channels - 1 - channel}, neighbour * neighbour, constant(working, 0)));
+  const Scalar base = sum * (call.attributes.get<double>("alpha") / static_cast<double>(size)) +
+                      call.attributes.get<double>("bias");
+  return {axes, ir::cast(x->type.dtype, ir::cast(working, load(x, axes)) /
+                                            power(base, call.attributes.get<double>("beta")))};
+}
+
+Compute defineCountGrams(Call& call) {
+  const Value& tokens = call[0];
+  const Value& grams = call[1];
+  checkRank(tokens, 2, "tokens");
+  checkRank(grams, 2, "n-grams");
+  const Expr& length = tokens->type.shape[1];
+  const Exprs axes = makeAxes({tokens->type.shape[0], grams->type.shape[0]});
+  const Expr skip = sym::index("skip", sizeAttribute(call, "max_step"));
+  const Expr start = sym::index("start", length);
+  const Expr item = sym::index("item", grams->type.shape[1]);
+  const Scalar agrees =
+      ir::equal(load(tokens, {axes[0], start + item * (skip + 1)}), load(grams, {axes[1], item}));
+  const Scalar matches = ir::cast(DType::I64, ir::reduce(Arithmetic::And, {item}, agrees));
+  const Expr last = start + (sym::extentOf(item) - 1) * (skip + 1);
+  return {axes,
+          ir::reduce(Arithmetic::Add, {skip, start}, when({length - 1 - last}, matches, indexValue(0)))};
+}
+
+}  // namespace
+
+const Op kFoldPatches{"fold_patches", defineFoldPatches};
+const Op kLocalResponseNorm{"local_response_norm", defineLocalResponseNorm};
+const Op kCountGrams{"count_grams", defineCountGrams};
+
+Value foldPatches(Builder& builder, const Value& patches, Shape sizes, Shape kernel, const Window& window) {
+  Attributes attributes = window.toAttributes();
+  attributes["sizes"] = std::move(sizes);
+  attributes["kernel"] = std::move(kernel);
+  return builder.add(kFoldPatches, {patches}, std::move(attributes));
+}
+
+Value localResponseNorm(Builder& builder, const Value& x, int64_t size, double alpha, double beta,
+                        double bias) {
+  return builder.add(kLocalResponseNorm, {x},
+                     {{"size", size}, {"alpha", alpha}, {"beta", beta}, {"bias", bias}});
+}
+
+Value countGrams(Builder& builder, const Value& tokens, const Value& grams, const Expr& maxStep) {
+  return builder.add(kCountGrams, {tokens, grams}, {{"max_step", Exprs{maxStep}}});
+}
+
+}  // namespace kiln::ops

@@ -1,0 +1,39 @@
+#include "ir/structure.h"
+#include "passes/common/cloner.h"
+#include "passes/functions/function_passes.h"
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+using Choice = std::function<bool(const Node&)>;
+
+class Dissolver : public Cloner {
+ public:
+  Dissolver(const Module& module, OpenSizes openSizes, const Choice& chosen)
+      : Cloner(module, openSizes), chosen_(chosen) {}
+
+ private:
+  void copyNode(const Node& node, Builder& builder) override {
+    if (node.is(kRegion) && chosen_(node)) {
+      adopt(node, splice(builder, node.blocks[0], copiesOf(node.inputs)), builder);
+    } else {
+      Cloner::copyNode(node, builder);
+    }
+  }
+
+  const Choice& chosen_;
+};
+
+}  // namespace
+
+Module dissolveRegions(const Module& module, const Choice& chosen) {
+  return refineIfPossible([&](OpenSizes openSizes) {
+    Module result = module;
+    Dissolver dissolver(result, openSizes, chosen);
+    copyInPlace(result, dissolver);
+    return result;
+  });
+}
+
+}  // namespace kiln::passes
