@@ -17,7 +17,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # The importer's tests of files, damage and batch sizes do not depend on the target.
 OPERATOR_SUITES = re.compile(
-    r"test_(onnx_(?!files|damage|batch).*|torch_operators|builder_(operators|control))"
+    r"onnx_import\.test_(?!files|damage|batch|unknown).*|pytorch\.test_operators|building\.test_(operators|control)"
 )
 SAMPLED_SHARE = 0.015
 

@@ -1,0 +1,17 @@
+"""The logic of the tensorrt back end. The mock driver needs a process of its own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from helpers.commands import MOCK_CUDA
+
+
+def test_on_the_stand_in():
+    checks = Path(__file__).with_name("tensorrt_checks.py")
+    line = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", checks]
+    # The only kernels here copy inputs and outputs, which the mock then imitates.
+    environment = os.environ | MOCK_CUDA | {"MOCK_CUDA_COPIES": "all"}
+    result = subprocess.run(line, env=environment, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stdout + result.stderr

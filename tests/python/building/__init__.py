@@ -1,0 +1,1 @@
+"""Graphs made and rewritten from Python: the builder, its operators, and patterns."""

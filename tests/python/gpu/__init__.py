@@ -1,0 +1,1 @@
+"""GPU kernels and devices."""

@@ -1,0 +1,72 @@
+"""Each GPU schedule under Oclgrind, a simulator that reports races, stray accesses and divergent barriers.
+
+It mistakes integers of a few bits, which its optimiser can make. Before believing a complaint about a
+condition, try the build option -cl-opt-disable.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gpu.cases import CASES, TILED
+from helpers.gpu_check import Build, build_with_other_tilings, run_command, with_tf32
+from helpers.schedule_check import assert_close, reference, seeds
+
+DRIVER = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
+
+pytestmark = pytest.mark.skipif(not DRIVER.exists(), reason="Oclgrind is not installed")
+
+
+def simulate(build, feed, build_options=""):
+    """Returns Oclgrind's complaints and the outputs."""
+    inputs, outputs, log = (build.folder / name for name in ("inputs.npz", "outputs.npz", "oclgrind.log"))
+    np.savez(inputs, **feed)
+    log.unlink(missing_ok=True)
+    result = run_command(
+        *("run", build.artifact, "-i", inputs, "-o", outputs),
+        OCL_ICD_VENDORS=str(DRIVER),
+        OCLGRIND_LOG=str(log),
+        OCLGRIND_DATA_RACES="1",
+        OCLGRIND_UNIFORM_WRITES="1",
+        OCLGRIND_CHECK_API="1",
+        OCLGRIND_MAX_ERRORS="5",
+        OCLGRIND_LOCAL_MEM_SIZE=str(128 << 10),
+        OCLGRIND_NUM_THREADS="1",
+        OCLGRIND_BUILD_OPTIONS=build_options,
+    )
+    assert result.returncode == 0, result.stderr
+    return log.read_text(), [np.load(outputs)[value.name] for value in build.graph.outputs]
+
+
+def assert_clean(build):
+    for feed in build.graph.feeds():
+        complaints, outputs = simulate(build, feed)
+        assert complaints == ""
+        assert_close(outputs, reference(build.graph.model())(feed))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_schedule_is_clean(name, tmp_path):
+    case = CASES[name]
+    build = Build(case.graph(), with_tf32("opencl", case.tf32), tmp_path)
+    case.assert_chosen(build.descriptions)
+    assert_clean(build)
+
+
+@seeds(1)
+@pytest.mark.parametrize("name", [name for name in TILED if name != "symbolic_sizes"])
+def test_a_tiling_for_a_large_card_is_clean(name, seed, tmp_path):
+    """The tiles for symbolic sizes are large, and take too long to simulate."""
+    case = CASES[name]
+    target = with_tf32("opencl:sm_90", case.tf32)
+    assert_clean(build_with_other_tilings(case.graph(), target, tmp_path, f"{name} {seed}"))
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "complaint"),
+    [("-Dbarrier(fence)=", "data race at local memory"), ("-Dget_group_id(axis)=99", "Invalid read")],
+)
+def test_a_broken_kernel_is_caught(sabotage, complaint, tmp_path):
+    build = Build(CASES["transpose"].graph(), "opencl", tmp_path)
+    assert complaint in simulate(build, next(build.graph.feeds()), sabotage)[0]

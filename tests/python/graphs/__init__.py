@@ -1,0 +1,1 @@
+"""What a graph means, interpreted and compiled, and its text form."""

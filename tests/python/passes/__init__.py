@@ -1,0 +1,1 @@
+"""The passes, alone and in sequence."""

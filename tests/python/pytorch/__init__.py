@@ -1,0 +1,1 @@
+"""The PyTorch importer and the back end of torch.compile."""

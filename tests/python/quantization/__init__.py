@@ -1,0 +1,1 @@
+"""Turning float graphs into integer ones."""

@@ -1,0 +1,1 @@
+"""Compiled models in use, from Python and from C."""

@@ -1,0 +1,1 @@
+"""CPU kernels: their schedules, units and tuning."""

@@ -1,0 +1,84 @@
+"""Products of 8-bit integers on each kind of CPU, against NumPy."""
+
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+
+import tensorkiln as kiln
+from helpers.gpu_check import GPU
+from helpers.onnx_models import quantised
+from helpers.paths import BUILD
+from schedules.integer_cases import Cases, extremes, random_cases
+
+TARGETS = ["cpu", "cpu:x86-64", "cpu:x86-64-v3", "cpu:skylake-avx512", "cpu:alderlake", "cpu:cascadelake"]
+
+
+def run_on(target, cases):
+    try:
+        return kiln.compile(cases.model(), target=target).run(cases.feed)
+    except kiln.ArtifactError as error:
+        pytest.skip(f"this CPU cannot run the code: {error}")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_extremes_do_not_saturate(target):
+    cases = extremes()
+    cases.check(run_on(target, cases))
+
+
+@pytest.mark.parametrize(("seed", "target"), list(enumerate(TARGETS * 2)))
+def test_random_products(seed, target):
+    cases = random_cases(seed)
+    cases.check(run_on(target, cases))
+
+
+@pytest.mark.gpu
+def test_gpu():
+    for cases in (extremes(), random_cases(0, count=1)):
+        cases.check(kiln.compile(cases.model(), target=GPU).run(cases.feed))
+
+
+def test_evaluator():
+    cases = random_cases(99, count=2)
+    cases.check(kiln.interpret(kiln.from_onnx(cases.model()), cases.feed))
+
+
+@pytest.mark.parametrize(
+    ("target", "instruction"),
+    [
+        ("cascadelake", "vpdpbusd"),
+        ("alderlake", "vpdpbusd"),
+        ("skylake-avx512", "vpmaddwd"),
+        ("x86-64-v3", "vpmaddwd"),
+        ("neoverse-v1", "usdot"),
+        ("neoverse-n1", "sdot"),
+    ],
+)
+def test_instructions_and_size(target, instruction, tmp_path):
+    rng, cases = np.random.default_rng(0), Cases()
+    a, b = quantised(rng, np.uint8, 12, 1024), quantised(rng, np.int8, 1024, 1024)
+    cases.add("MatMulInteger", [a, b, np.uint8(3)], a)
+    onnx.save(cases.model(), tmp_path / "model.onnx")
+    options = ["-o", tmp_path / "model.so", "--target", f"cpu:{target}", "--dump", tmp_path]
+    subprocess.run([BUILD / "kiln", "compile", tmp_path / "model.onnx", *options], check=True)
+    assembly = "".join(path.read_text() for path in tmp_path.rglob("*.s"))
+    assert f"\t{instruction}\t" in assembly
+    assert "vpmaddubsw" not in assembly
+    assert (tmp_path / "model.so").stat().st_size < 1.1 * b.nbytes
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_quantize_rounds_ties_to_even_and_saturates(dtype):
+    limits = np.iinfo(dtype)
+    halves = np.arange(-300, 300, 0.5, dtype=np.float32)
+    odd = np.float32([np.nan, np.inf, -np.inf, 1e30, -1e30, 2**23 + 1, -0.0])
+    x = np.concatenate([halves, np.nextafter(halves, 999), np.nextafter(halves, -999), odd])
+    zeros = [dtype(limits.min + above) for above in (0, 1, 128, 255)]
+    b = kiln.Builder()
+    data, given = b.input("x", "float32", x.shape), b.input("zero", dtype)
+    model = kiln.compile(b.finish([kiln.ops.quantize(data, 1, zero, dtype) for zero in (*zeros, given)]))
+    for actual, zero in zip(model(x, dtype(7)), (*zeros, 7), strict=True):
+        expected = np.nan_to_num(np.clip(np.rint(x) + zero, limits.min, limits.max))
+        np.testing.assert_array_equal(actual, expected.astype(dtype))
