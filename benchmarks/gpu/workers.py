@@ -22,7 +22,12 @@ def start_server() -> None:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     _CONTEXT.set_forkserver_preload(
-        [f"{__package__}.checks", f"{__package__}.race", "tensorkiln._torch.capture", "torch.export._trace"]
+        [
+            f"{__package__}.checks",
+            f"{__package__}.race",
+            "tensorkiln._torch.export.capture",
+            "torch.export._trace",
+        ]
     )
     multiprocessing.forkserver.ensure_running()
 

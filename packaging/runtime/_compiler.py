@@ -1,6 +1,6 @@
 """Takes the place of the compiler's extension module, so that whatever needs it says what is missing."""
 
-from ._errors import DeviceError
+from ._support.errors import DeviceError
 
 raise DeviceError(
     "this needs TensorKiln's compiler, and only its runtime is installed\n"

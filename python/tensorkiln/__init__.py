@@ -12,19 +12,22 @@ import typing as _typing
 from . import _runtime, passes
 from ._backends import register_backend
 from ._backends.interface import Backend, RegionCall
-from ._cuda import DeviceArray, synchronize
-from ._errors import ArtifactError, DeviceError, Error, InputError, InternalError, ModelError
+from ._driver.compiling import compile, interpret
+from ._driver.formats import from_onnx, from_torch, to_onnx
+from ._driver.passes import partition
+from ._driver.pytorch import register_torch_conversion
 from ._model import Model, Port, device_name, load
-from ._module import Module, compile, from_onnx, from_torch, interpret, parse, partition, to_onnx
+from ._model.cuda import DeviceArray, synchronize
+from ._module import Module, parse
 from ._plan import PassReport
-from ._pytorch import register_torch_conversion
+from ._support.errors import ArtifactError, DeviceError, Error, InputError, InternalError, ModelError
 from ._tuning import TuningSummary, tune
 
 if _typing.TYPE_CHECKING:
     from . import compat, ops, patterns
+    from ._builder.builder import Builder
+    from ._builder.functions import Function
     from ._compiler import Symbolic
-    from ._graph.builder import Builder
-    from ._graph.functions import Function
     from ._graph.nodes import Block, Node
     from ._graph.types import FunctionType, Type
     from ._graph.value import Value
@@ -33,8 +36,8 @@ if _typing.TYPE_CHECKING:
 # Most of these need the compiler, which a process that only runs models never loads.
 _LOADED_ON_USE = {
     "Block": "_graph.nodes",
-    "Builder": "_graph.builder",
-    "Function": "_graph.functions",
+    "Builder": "_builder.builder",
+    "Function": "_builder.functions",
     "FunctionType": "_graph.types",
     "Node": "_graph.nodes",
     "Symbolic": "_compiler",

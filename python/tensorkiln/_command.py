@@ -5,8 +5,8 @@ import os
 import signal
 import sys
 
-from ._errors import Error
-from ._nvrtc import offer_packaged
+from ._driver.nvrtc import offer_packaged
+from ._support.errors import Error
 
 
 def main() -> None:

@@ -1,10 +1,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from ._arrays import Tagged
 from ._plan import Plan
 from ._runtime import Artifact
-from ._sources import Kind
+from ._support.arrays import Tagged
+from ._support.sources import Kind
 
 class Module:
     def text(self) -> str: ...

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from ._errors import InputError
+from ._module import Module
+from ._support.errors import InputError
 
 if TYPE_CHECKING:
     from . import _compiler
-    from ._module import Module
 
 _Item = TypeVar("_Item")
 
@@ -33,8 +33,6 @@ def make_plan(
     disabled: Iterable[str | Callable[[Module], Module]],
     instrument: Callable[[PassReport], object] | None,
 ) -> Plan:
-    from ._module import Module
-
     if instrument is not None and not callable(instrument):
         raise InputError(f"instrument must be a function that takes a PassReport, not {instrument!r}")
     return Plan(
@@ -62,8 +60,6 @@ def _name(item: object) -> str:
 
 
 def _on_graphs(function: Callable[[Module], Module]) -> Callable[[_compiler.Module], _compiler.Module]:
-    from ._module import Module
-
     def run(graph: _compiler.Module) -> _compiler.Module:
         result = function(Module(graph))
         if not isinstance(result, Module):

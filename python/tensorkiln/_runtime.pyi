@@ -1,6 +1,6 @@
 from typing import TypeAlias
 
-from ._arrays import Tagged
+from ._support.arrays import Tagged
 
 _Port: TypeAlias = tuple[str, tuple[int | str, ...], str]
 

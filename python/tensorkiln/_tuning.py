@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import NamedTuple
 
-from ._arguments import Path, encode_path, integer, precision_name, thread_count
-from ._arrays import convert_inputs
-from ._errors import InputError
-from ._module import Module, Shapes, Source, as_module, check_target, warn
+from ._driver.compiling import check_target
+from ._driver.formats import Shapes, Source, as_module
+from ._module import Module
+from ._support.arguments import Path, encode_path, integer, precision_name, thread_count
+from ._support.arrays import convert_inputs
+from ._support.errors import InputError, warn
 
 
 class TuningSummary(NamedTuple):

@@ -4,7 +4,8 @@
 >>> outputs = onnx_backend.prepare(onnx.load("model.onnx")).run([x])
 """
 
-from ._onnx.backend import Backend
+from . import _onnx  # noqa: F401 (it says what to install)
+from ._driver.onnx_backend import Backend
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

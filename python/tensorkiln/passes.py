@@ -7,9 +7,9 @@ from collections.abc import Callable as _Callable
 from collections.abc import Sequence as _Sequence
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from ._driver.passes import annotate_by_function as _annotate
+from ._driver.passes import run_pass as _run
 from ._module import Module as _Module
-from ._module import annotate_by_function as _annotate
-from ._module import run_pass as _run
 
 if _TYPE_CHECKING:
     from numpy.typing import DTypeLike as _DTypeLike

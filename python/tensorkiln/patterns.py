@@ -4,7 +4,7 @@
 >>> rewrite(module, op("neg", op("neg", x)), lambda builder, match: match[x])
 """
 
-from ._graph.matching import Match, Pattern, constant, find, op, wildcard
-from ._graph.rewriting import rewrite
+from ._builder.matching import Match, Pattern, constant, find, op, wildcard
+from ._builder.rewriting import rewrite
 
 __all__ = ["Match", "Pattern", "constant", "find", "op", "rewrite", "wildcard"]

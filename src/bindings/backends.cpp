@@ -67,7 +67,7 @@ ir::Module readPyTorchFile(const std::string& path, const frontend::ImportOption
     }
     shapes[toPython(name)] = dimensions;
   }
-  const nb::object read = nb::module_::import_("tensorkiln._pytorch").attr("import_file");
+  const nb::object read = nb::module_::import_("tensorkiln._driver.pytorch").attr("import_file");
   return nb::cast<ir::Module>(read(nb::bytes(path.data(), path.size()), shapes));
 }
 

@@ -17,7 +17,7 @@ nb::object attributeToPython(const ir::Attribute& attribute) {
   if (const auto* text = std::get_if<std::string>(&attribute)) return toPython(*text);
   if (const auto* integers = std::get_if<ir::Integers>(&attribute)) return nb::tuple(nb::cast(*integers));
   if (const auto* dtype = std::get_if<DType>(&attribute)) {
-    return nb::module_::import_("tensorkiln._arrays").attr("numpy_dtype")(*dtype);
+    return nb::module_::import_("tensorkiln._support.arrays").attr("numpy_dtype")(*dtype);
   }
   return std::visit([](const auto& held) { return nb::cast(held); }, attribute);
 }

@@ -17,7 +17,8 @@ using format::Artifact;
 using runtime::Model;
 
 void raise(const char* className, std::string_view message) {
-  PyErr_SetObject(nb::module_::import_("tensorkiln._errors").attr(className).ptr(), toPython(message).ptr());
+  PyErr_SetObject(nb::module_::import_("tensorkiln._support.errors").attr(className).ptr(),
+                  toPython(message).ptr());
 }
 
 /// It serves tensorkiln._compiler too, which shares this module's nanobind domain.

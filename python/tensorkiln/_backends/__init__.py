@@ -7,7 +7,7 @@ import pkgutil
 import re
 from typing import TypeVar
 
-from .._errors import InputError
+from .._support.errors import InputError
 from .interface import Backend
 
 BUILT_IN = {

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._arrays import Tagged, convert_inputs
-from .._errors import DeviceError, Error, InputError, ModelError
+from .._support.arrays import Tagged, convert_inputs
+from .._support.errors import DeviceError, Error, InputError, ModelError
 from . import find
 from .interface import Backend, RegionCall, read_only
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from .._arrays import Array, Tagged, convert_outputs, numpy_dtype
-from .._errors import InputError
+from .._support.arrays import Array, Tagged, convert_outputs, numpy_dtype
+from .._support.errors import InputError
 
 if TYPE_CHECKING:
     from .._graph.nodes import Node

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from .._arrays import Array
-from .._errors import DeviceError, InputError
+from .._support.arrays import Array
+from .._support.errors import DeviceError, InputError
 from .interface import Backend, RegionCall
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from .._arrays import Array
-from .._errors import DeviceError, InputError
+from .._support.arrays import Array
+from .._support.errors import DeviceError, InputError
 from .interface import Backend, RegionCall
 from .tensorrt_engines import WEIGHTS_FILE, Bounds, Engines, import_tensorrt, wait_for_device
 

@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any
 
 from .. import _runtime
-from .._arrays import Array
-from .._errors import DeviceError
-from .._files import bytes_of, cache_folder, drop_least_recent, replacing, write_weights
+from .._support.arrays import Array
+from .._support.errors import DeviceError
+from .._support.files import bytes_of, cache_folder, drop_least_recent, replacing, write_weights
 
 WEIGHTS_FILE = "weights"
 _VERSIONS = ("10", "11")

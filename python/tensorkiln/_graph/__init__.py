@@ -1,1 +1,1 @@
-"""Building, inspecting and rewriting graphs, on top of the extension module's builder."""
+"""Values, nodes and their types, and the steps in which an operator adds them to a graph."""

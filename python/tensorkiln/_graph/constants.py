@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .. import _compiler
-from .._arrays import convert_inputs, numpy_dtype
-from .._errors import InputError, ModelError
+from .._support.arrays import convert_inputs, numpy_dtype
+from .._support.errors import InputError, ModelError
 from .types import is_float
 
 _DEFAULT_DTYPES = {"b": "bool", "i": "int64", "u": "uint64", "f": "float32"}

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 from .. import _compiler
 from .._compiler import Symbolic
-from .._errors import InputError, ModelError
+from .._support.errors import InputError, ModelError
 from .nodes import Node
 from .value import Value
 
 if TYPE_CHECKING:
-    from .functions import Function
+    from .._builder.functions import Function
 
 # The text form takes 256 levels, and passes may add a few.
 _MAX_NESTING = 200

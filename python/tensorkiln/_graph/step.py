@@ -15,7 +15,7 @@ import numpy as np
 
 from .. import _compiler
 from .._compiler import MAX_SIZE, Symbolic
-from .._errors import InputError, ModelError
+from .._support.errors import InputError, ModelError
 from . import constants
 from .scope import Graph, Scope, users_line
 from .types import Size, dtype_name

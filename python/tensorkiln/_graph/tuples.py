@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .. import _compiler
-from .._errors import InputError, ModelError
+from .._support.errors import InputError, ModelError
 from .step import as_value, current_graph, current_step, wrap
 from .types import FunctionType, Type
 from .value import Value

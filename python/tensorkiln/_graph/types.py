@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._arrays import numpy_dtype
 from .._compiler import MAX_SIZE, Symbolic
-from .._errors import InputError
+from .._support.arrays import numpy_dtype
+from .._support.errors import InputError
 
 Size: TypeAlias = int | Symbolic
 

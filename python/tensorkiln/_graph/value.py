@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _compiler
-from .._arrays import Array, convert_outputs, numpy_dtype
-from .._errors import InputError
+from .._support.arrays import Array, convert_outputs, numpy_dtype
+from .._support.errors import InputError
 from .types import FunctionType, Size, Type
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ class Value:
 
     def __call__(self, *arguments: object) -> Any:
         """Calls a function."""
-        return importlib.import_module("tensorkiln._graph.functions").apply(self, arguments)
+        return importlib.import_module("tensorkiln._builder.functions").apply(self, arguments)
 
     def __getitem__(self, key: object) -> Value:
         return _call("index", self, key)

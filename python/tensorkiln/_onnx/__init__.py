@@ -1,6 +1,6 @@
 """What needs the `onnx` package: the exporter, and the keeping of nodes whose operators are unknown."""
 
-from .._errors import DeviceError
+from .._support.errors import DeviceError
 
 try:
     import onnx  # noqa: F401

@@ -9,7 +9,7 @@ import onnx
 from onnx import helper
 
 from .. import _compiler
-from .._errors import ModelError
+from .._support.errors import ModelError
 from . import elementwise, layers, movement, reductions, vision  # noqa: F401 (They fill RULES.)
 from .formulas import export_formula
 from .graph import Inexpressible, Tensor, element_type

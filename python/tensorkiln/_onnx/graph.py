@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from .._arrays import Array, numpy_dtype
+from .._support.arrays import Array, numpy_dtype
 
 # The newest that every TensorRT 10 reads.
 OPSET = 20

@@ -11,10 +11,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from .. import _compiler, _runtime
-from .._arrays import Array
-from .._errors import ArtifactError, ModelError
-from .._files import bytes_of, offsets_of, replacing, temporary_beside, write_weights
-from .._module import warn
+from .._support.arrays import Array
+from .._support.errors import ArtifactError, ModelError, warn
+from .._support.files import bytes_of, offsets_of, replacing, temporary_beside, write_weights
 from .blocks import Exporter, declare, export_operator
 from .graph import IR_VERSION, SMALL_BYTES, Inexpressible, Shared, Tensor, element_type
 from .scope import Scope, Size

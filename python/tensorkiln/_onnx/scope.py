@@ -9,7 +9,7 @@ from typing import TypeAlias
 import onnx
 
 from .. import _compiler
-from .._arrays import Array, convert_outputs
+from .._support.arrays import Array, convert_outputs
 from .graph import Graph, Shared, Tensor
 
 Size: TypeAlias = int | _compiler.Symbolic

@@ -12,8 +12,8 @@ import math
 from numbers import Real
 
 from .. import _compiler
-from .._errors import InputError
 from .._module import Module
+from .._support.errors import InputError
 from .layers import survey
 from .plan import make_plan
 from .report import Report, describe

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .. import _compiler
-from .._module import Module, to_onnx
+from .._driver.formats import to_onnx
+from .._module import Module
 from . import quantize_and_report
 
 

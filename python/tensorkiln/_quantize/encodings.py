@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Array
+from .._support.arrays import Array
 from .layers import Layer
 from .statistics import Statistics
 from .weights import WEIGHT_LIMIT

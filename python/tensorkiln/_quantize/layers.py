@@ -11,9 +11,9 @@ from typing import Literal
 import numpy as np
 
 from .. import _compiler, passes
-from .._arrays import Array, convert_outputs
 from .._graph.types import is_float
 from .._module import Module
+from .._support.arrays import Array, convert_outputs
 
 Kind = Literal["conv", "matmul", "conv_transpose", "lookup"]
 

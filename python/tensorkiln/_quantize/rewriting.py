@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from .. import _compiler, ops, passes
-from .._arrays import Array
+from .._builder.builder import Builder, builder_for_rewrite
 from .._graph import constants
-from .._graph.builder import Builder, builder_for_rewrite
 from .._graph.value import Value
 from .._module import Module
+from .._support.arrays import Array
 from .encodings import STEPS, Encoding
 from .layers import Layer
 from .plan import Plan, Recipe

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _compiler
-from .._arrays import Array, convert_inputs, convert_outputs, numpy_dtype
-from .._errors import InputError
 from .._model import Model
 from .._module import Module
+from .._support.arrays import Array, convert_inputs, convert_outputs, numpy_dtype
+from .._support.errors import InputError
 
 _Ports = Mapping[str, _compiler.Value]
 

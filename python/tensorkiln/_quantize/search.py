@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Array
-from .._errors import InputError
+from .._driver.compiling import compile
 from .._model import Model
-from .._module import Module, compile
+from .._module import Module
+from .._support.arrays import Array
+from .._support.errors import InputError
 from .layers import Layer
 from .plan import Plan
 from .progress import showing

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _compiler, ops
-from .._arrays import Array
-from .._errors import InputError
-from .._graph.builder import Builder
+from .._builder.builder import Builder
+from .._driver.compiling import compile
 from .._graph.value import Value
-from .._module import Module, compile
+from .._module import Module
+from .._support.arrays import Array
+from .._support.errors import InputError
 from .layers import Layer
 from .progress import showing
 from .samples import Sample

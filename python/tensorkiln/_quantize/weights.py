@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._arrays import Array
+from .._support.arrays import Array
 from .layers import Layer
 
 WEIGHT_LIMIT = 127

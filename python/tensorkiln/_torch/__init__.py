@@ -1,8 +1,8 @@
 """Imports PyTorch models. Importing a module of this package imports PyTorch.
 
-    nn.Module, TorchScript ── capture ─→ ExportedProgram ── program ─┐
-                                                                     ├─ graph ─→ conversions ─→ graph IR
-    torch.compile ────────────────────────────────────────  backend ─┘
+    nn.Module, TorchScript, files ── export ──┐
+                                              ├─ graph ─→ conversions ─→ graph IR
+    torch.compile ────────────────── backend ─┘
 
 PyTorch removes mutation and applies the `decompositions`, so a conversion sees one pure ATen operator.
 """

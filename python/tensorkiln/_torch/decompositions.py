@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
-from .._errors import InputError
+from .._support.errors import InputError
 from . import conversions  # noqa: F401 (it fills the table)
 from .call import CONVERSIONS, operator_name
 from .definitions import DEFINITIONS

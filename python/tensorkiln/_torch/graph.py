@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .._compiler import Builder, Value
-from .._errors import InternalError, ModelError
+from .._support.errors import InternalError, ModelError
 from . import conversions  # noqa: F401 (it fills the table)
 from .call import CONVERSIONS, Call, conversion_name, is_complex, operator_name
 from .symbols import SYMBOLIC, Symbols

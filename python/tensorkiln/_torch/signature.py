@@ -7,7 +7,7 @@ import torch
 
 from .. import _compiler
 from .._compiler import MAX_SIZE, Value
-from .._errors import InputError, ModelError
+from .._support.errors import InputError, ModelError
 from .graph import Scope
 from .symbols import INT64_RANGE
 from .tensors import Size, dtype_name

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._compiler import Builder, Value, size_max, size_min
-from .._errors import ModelError
+from .._support.errors import ModelError
 from .tensors import Size, scalar
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)

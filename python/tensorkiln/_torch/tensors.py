@@ -6,7 +6,7 @@ import torch
 
 from .. import _compiler
 from .._compiler import Symbolic, Value
-from .._errors import ModelError
+from .._support.errors import ModelError
 
 Size = int | Symbolic
 Operand = Value | Size | float

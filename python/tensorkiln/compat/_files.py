@@ -13,7 +13,7 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import BinaryIO
 
-from .._files import replacing
+from .._support.files import replacing
 from ._errors import TVMError
 
 _TIMEOUT_SECONDS = 60

@@ -6,12 +6,12 @@ import operator
 from typing import Any, Literal
 
 from .._compiler import Builder as Native
-from .._errors import InputError, ModelError
 from .._graph import constants
 from .._graph.sizes import from_start, slice_range
 from .._graph.step import as_value, dtype_of, emit, like, native, op, require_equal, size, wrap
 from .._graph.types import Size
 from .._graph.value import Operand, Value
+from .._support.errors import InputError, ModelError
 from ._movement import broadcast_to, flatten, reshape
 
 Combination = Literal["none", "add", "mul", "min", "max"]

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from .._compiler import Builder as Native
 from .._compiler import Pooling, Window
-from .._errors import ModelError
 from .._graph.step import alike, as_value, dtype_of, emit, like, native, op, require
 from .._graph.step import size as to_size
 from .._graph.step import sizes as to_sizes
 from .._graph.types import Size
 from .._graph.value import Dimension, Operand, Value
+from .._support.errors import ModelError
 from ._activation import optional
 from ._elementwise import cast, min, select, widened
 from ._indexing import gather

@@ -9,12 +9,12 @@ from typing import Literal
 
 from .._compiler import Builder as Native
 from .._compiler import size_max
-from .._errors import InputError, ModelError
 from .._graph.step import alike, axes_of, axis_of, emit, like, native, op, require, require_equal
 from .._graph.step import size as to_size
 from .._graph.step import sizes as to_sizes
 from .._graph.types import Size
 from .._graph.value import Dimension, Operand, Value
+from .._support.errors import InputError, ModelError
 from ._elementwise import select
 
 Padding = Dimension | Sequence[Dimension | tuple[Dimension, Dimension]]

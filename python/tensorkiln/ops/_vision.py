@@ -7,11 +7,11 @@ from typing import Literal
 
 from .._compiler import Builder as Native
 from .._compiler import size_max
-from .._errors import InputError, ModelError
 from .._graph.step import as_value, dtype_of, emit, like, native, op, size
 from .._graph.step import sizes as to_sizes
 from .._graph.types import Size, is_float
 from .._graph.value import Dimension, Operand, Value
+from .._support.errors import InputError, ModelError
 from ._elementwise import cast, div, widened
 from ._indexing import gather
 from ._layers import Steps, last_axes, window_attributes

@@ -13,7 +13,7 @@ from helpers.gpu_check import Build, need_nvrtc, run_command, with_tf32
 from helpers.schedule_graph import Graph
 from helpers.tiny_models import DTYPES, dense
 from tensorkiln import ops
-from tensorkiln._nvrtc import find_packaged
+from tensorkiln._driver.nvrtc import find_packaged
 
 SCALAR_FUNCTIONS = [name for name in ops.__all__ if hasattr(ops._elementwise, name)]
 INSTRUCTIONS = {

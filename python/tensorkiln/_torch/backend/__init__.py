@@ -15,12 +15,12 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
-from ..._errors import InputError
-from ..interpolation import keeping_interpolation
+from ..._support.errors import InputError
 from .cache import Models
 from .copies import any_share_memory, make_copies_explicit
 from .freezing import FrozenLauncher
 from .gradients import FOR_TRACING
+from .interpolation import keeping_interpolation
 from .launcher import Launcher
 from .partition import partition
 

@@ -10,10 +10,9 @@ from pathlib import Path
 import torch
 
 from ... import _compiler, _runtime
-from ..._errors import ArtifactError
-from ..._files import cache_folder, drop_least_recent
-from ..._module import warn
 from ..._plan import Plan
+from ..._support.errors import ArtifactError, warn
+from ..._support.files import cache_folder, drop_least_recent
 
 _OPT_LEVEL = 3
 

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch.utils.dlpack import to_dlpack
 
-from ... import _compiler, _cuda
+from ... import _compiler
+from ..._model import cuda
 from .. import memory
 from .cache import Models
 from .region import Region
@@ -43,9 +44,7 @@ class Program:
         if self._device.type == "cuda":
             stream = torch.cuda.current_stream(self._device)
             with torch.cuda.device(self._device):
-                arrays = _cuda.run(
-                    model, dict.fromkeys(self._names, ""), [x.detach() for x in inputs], stream
-                )
+                arrays = cuda.run(model, dict.fromkeys(self._names, ""), [x.detach() for x in inputs], stream)
                 return [torch.from_dlpack(array) for array in arrays]
         outputs = model.run(
             {name: (to_dlpack(x), False) for name, x in zip(self._names, inputs, strict=True)}

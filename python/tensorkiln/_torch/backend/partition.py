@@ -14,7 +14,7 @@ from collections.abc import Iterable
 import torch
 from torch.fx import Node
 
-from ..._errors import Error
+from ..._support.errors import Error
 from .. import memory
 from .expansions import Expansions
 from .region import Region, SymbolSources

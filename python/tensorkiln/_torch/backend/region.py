@@ -8,7 +8,7 @@ from torch.fx import Node
 
 from ... import _compiler
 from ..._compiler import Value
-from ..._errors import ModelError
+from ..._support.errors import ModelError
 from .. import memory
 from ..graph import Scope
 from ..signature import Signature

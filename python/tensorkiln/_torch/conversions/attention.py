@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ..._compiler import Value
-from ..._errors import ModelError
+from ..._support.errors import ModelError
 from ..call import Call, converts
 from .layers import TRAINING_HINT
 

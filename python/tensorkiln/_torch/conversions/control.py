@@ -7,7 +7,7 @@ import torch
 
 from ... import _compiler
 from ..._compiler import MAX_SIZE, Block, Value
-from ..._errors import ModelError
+from ..._support.errors import ModelError
 from ..call import Call, converts
 from ..symbols import INT64_RANGE
 from ..tensors import Operand

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import torch
 
-from ..._arrays import convert_outputs
 from ..._compiler import Symbolic, Value, size_max, size_min
+from ..._support.arrays import convert_outputs
 from ..call import Call, converts
 from ..tensors import Operand, Size, dtype_name, is_float
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 
 from ..._compiler import Value, Window
-from ..._errors import ModelError
+from ..._support.errors import ModelError
 from ..call import Call, converts
 from ..tensors import Operand, Size, working_type
 

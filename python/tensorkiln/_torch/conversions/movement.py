@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..._compiler import Value, size_max, size_min
-from ..._errors import ModelError
 from ..._graph.sizes import from_start, slice_bound
+from ..._support.errors import ModelError
 from .. import memory
 from ..call import Call, converts
 from ..tensors import Operand, Size

@@ -9,7 +9,7 @@ from torch._prims_common import is_contiguous_for_memory_format_or_false
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..._compiler import Value, size_max, size_min
-from ..._errors import ModelError
+from ..._support.errors import ModelError
 from ..call import Call, converts
 from ..tensors import Operand, Size, is_float
 

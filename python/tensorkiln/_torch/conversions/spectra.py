@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from ..._compiler import Value
-from ..._errors import ModelError
+from ..._support.errors import ModelError
 from ..call import CONVERSIONS, Call, converts
 from ..tensors import Size
 

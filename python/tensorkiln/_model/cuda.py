@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from . import _runtime
-from ._arguments import device_number
-from ._arrays import Array, convert_inputs, convert_outputs, numpy_dtype
-from ._errors import InputError
+from .. import _runtime
+from .._support.arguments import device_number
+from .._support.arrays import Array, convert_inputs, convert_outputs, numpy_dtype
+from .._support.errors import InputError
 
 _CUDA, _CUDA_MANAGED = 2, 13  # DLPack's device types.
 _DEFAULT_STREAM = 1  # DLPack's name for it, which CUDA also takes.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import DeviceError, InputError
+from .errors import DeviceError, InputError
 
 Array = NDArray[Any]
 # A tensor, and whether its 16-bit integers stand for bfloat16, which NumPy cannot exchange.

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from ._errors import ArtifactError
+from .errors import ArtifactError
 
 Kind = Literal["text", "onnx", "data", "pytorch", "records"]
 _Identity = tuple[int, ...]

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
 
-from .. import _compiler
-from .._errors import InputError, ModelError
+from ... import _compiler
+from ..._support.errors import InputError, ModelError
+from ..conversions.layers import TRAINING_HINT
+from ..signature import Dimensions
 from . import torchscript
-from .conversions.layers import TRAINING_HINT
 from .program import convert_program, input_names, pytorch_errors
-from .signature import Dimensions
 from .small_sizes import Example
 
 

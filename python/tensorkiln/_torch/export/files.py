@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.jit._serialization import load as load_script
 
-from .. import _compiler
-from .._errors import InputError, ModelError
+from ... import _compiler
+from ..._support.errors import InputError, ModelError
 from . import torchscript
 from .program import convert_program, pytorch_errors
 from .small_sizes import Example

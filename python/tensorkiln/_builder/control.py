@@ -9,13 +9,13 @@ from typing import Any
 
 from .. import _compiler
 from .._compiler import MAX_SIZE
-from .._errors import InputError, ModelError
-from . import constants
-from .scope import Graph, Lessons
-from .step import as_value, dtype_of, native, size, step, wrap
-from .tuples import flatten, leaves, map_leaves, nest, outline, to_values, types_of
-from .types import Size, Type
-from .value import Dimension, Operand, Value
+from .._graph import constants
+from .._graph.scope import Graph, Lessons
+from .._graph.step import as_value, dtype_of, native, size, step, wrap
+from .._graph.tuples import flatten, leaves, map_leaves, nest, outline, to_values, types_of
+from .._graph.types import Size, Type
+from .._graph.value import Dimension, Operand, Value
+from .._support.errors import InputError, ModelError
 
 
 def check_callable(*callbacks: object) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 
 from .. import _compiler
 from .._compiler import MAX_SIZE, Symbolic
-from .._errors import InputError
+from .._graph.scope import Graph, Scope
+from .._graph.step import blaming, graph_of, step
+from .._graph.tuples import flatten, leaves, nest, to_values, types_of
+from .._graph.types import FunctionType, Size, Type, Types, checked_types
+from .._graph.value import Value
+from .._support.errors import InputError
 from .control import check_callable
-from .scope import Graph, Scope
-from .step import blaming, graph_of, step
-from .tuples import flatten, leaves, nest, to_values, types_of
-from .types import FunctionType, Size, Type, Types, checked_types
-from .value import Value
 
 Body = Callable[..., Any]
 

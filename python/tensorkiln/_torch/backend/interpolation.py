@@ -13,7 +13,7 @@ import torch
 from torch._C import DispatchKey
 from torch._decomp.decompositions import upsample_compute_output_size
 
-from .conversions.sampling import SMALL_IMAGE, has_many_channels_last
+from ..conversions.sampling import SMALL_IMAGE, has_many_channels_last
 
 _NAMES = (
     *(f"{name}{rank}d" for name in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)),

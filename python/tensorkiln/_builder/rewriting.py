@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _compiler
-from .._errors import InputError, ModelError
+from .._graph.step import step
+from .._graph.tuples import flatten, to_values, types_of
+from .._graph.value import Value
 from .._module import Module
+from .._support.errors import InputError, ModelError
 from .builder import Builder, builder_for_rewrite
 from .matching import Match, Pattern, check_arguments
-from .step import step
-from .tuples import flatten, to_values, types_of
-from .value import Value
 
 
 def rewrite(module: Module, pattern: Pattern, replace: Callable[[Builder, Match], Any]) -> Module:

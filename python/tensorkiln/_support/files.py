@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ._arrays import Array
+from .arrays import Array
 
 _WEIGHT_ALIGNMENT = 64
 _MAX_CACHE_BYTES = 10 * 2**30

@@ -9,9 +9,10 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from .._errors import DeviceError, InputError, ModelError
 from .._model import Model
-from .._module import compile, from_onnx
+from .._support.errors import DeviceError, InputError, ModelError
+from .compiling import compile
+from .formats import from_onnx
 
 
 class _Prepared(base.BackendRep):

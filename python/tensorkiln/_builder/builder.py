@@ -11,15 +11,16 @@ from numpy.typing import DTypeLike
 
 from .. import _compiler
 from .._compiler import Symbolic
-from .._errors import InputError
+from .._graph import constants
+from .._graph.scope import Graph
+from .._graph.step import as_value, blaming, emit_many, native, size, sizes, step, wrap
+from .._graph.tuples import leaves, to_values
+from .._graph.types import Size, Type, Types, dtype_name
+from .._graph.value import Dimension, Operand, Value
 from .._module import Module
-from . import constants, control, functions
+from .._support.errors import InputError
+from . import control, functions
 from .functions import Body, Function
-from .scope import Graph
-from .step import as_value, blaming, emit_many, native, size, sizes, step, wrap
-from .tuples import leaves, to_values
-from .types import Size, Type, Types, dtype_name
-from .value import Dimension, Operand, Value
 
 
 class Builder:

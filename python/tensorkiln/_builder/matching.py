@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import _compiler
-from .._errors import InputError
+from .._graph.nodes import Node
+from .._graph.value import Value
 from .._module import Module
-from .nodes import Node
-from .value import Value
+from .._support.errors import InputError
 
 _COMMUTATIVE = {"add", "mul", "min", "max", "and", "or", "xor", "equal"}
 

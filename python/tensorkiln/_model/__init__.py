@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _cuda, _runtime
-from ._arguments import Path, device_number, encode_path, thread_count
-from ._arrays import convert_inputs, convert_outputs, numpy_dtype
-from ._errors import InputError
-from ._sources import NO_SOURCES, Sources
+from .. import _runtime
+from .._support.arguments import Path, device_number, encode_path, thread_count
+from .._support.arrays import convert_inputs, convert_outputs, numpy_dtype
+from .._support.errors import InputError
+from .._support.sources import NO_SOURCES, Sources
+from . import cuda
 
 
 class Port(NamedTuple):
@@ -73,14 +74,14 @@ class Model:
         if inputs.keys() != self._input_dtypes.keys():
             self._load().check_names(list(inputs))
         ordered = [inputs[name] for name in self._input_dtypes]
-        return _cuda.run(self._load(), self._input_dtypes, ordered, stream)
+        return cuda.run(self._load(), self._input_dtypes, ordered, stream)
 
     def __call__(self, *inputs: object, stream: object = None) -> Any:
         """Like `run`, with the arrays in the order of `inputs`. A single output comes back bare."""
         if len(inputs) != len(self._input_dtypes):
             raise InputError(f"the model takes the inputs {list(self._input_dtypes)}, but got {len(inputs)}")
         if self._takes_stream(inputs, stream):
-            outputs = _cuda.run(self._load(), self._input_dtypes, inputs, stream)
+            outputs = cuda.run(self._load(), self._input_dtypes, inputs, stream)
         else:
             outputs = self.run(dict(zip(self._input_dtypes, inputs, strict=True)))
         return outputs[0] if len(outputs) == 1 else outputs
@@ -107,7 +108,7 @@ class Model:
     def _takes_stream(self, inputs: Iterable[object], stream: object) -> bool:
         if stream is not None and not self._is_for_cuda:
             raise InputError("only a model compiled for CUDA runs on a stream")
-        return self._is_for_cuda and (stream is not None or any(map(_cuda.is_on_device, inputs)))
+        return self._is_for_cuda and (stream is not None or any(map(cuda.is_on_device, inputs)))
 
     def _load(self) -> _runtime.Model:
         # Put off until needed, so that a model compiled for another machine can be saved.

@@ -1,3 +1,6 @@
+import logging
+
+
 class Error(Exception):
     """The base of every failure that TensorKiln reports."""
 
@@ -32,3 +35,7 @@ class InternalError(Error):
     """A bug in TensorKiln."""
 
     __module__ = "tensorkiln"
+
+
+def warn(text: str) -> None:
+    logging.getLogger("tensorkiln").warning("%s", text)

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.fx.traceback import annotate, preserve_node_meta
 
-from .._errors import InputError, ModelError
-from .conversions.layers import TRAINING_HINT
+from ..._support.errors import InputError, ModelError
+from ..conversions.layers import TRAINING_HINT
 
 
 def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:

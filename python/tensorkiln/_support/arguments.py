@@ -3,7 +3,7 @@
 import os
 from numbers import Integral
 
-from ._errors import InputError
+from .errors import InputError
 
 Path = str | os.PathLike[str]
 

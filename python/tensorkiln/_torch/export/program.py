@@ -10,16 +10,16 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from .. import _compiler
-from .._compiler import Symbolic, Value, size_max
-from .._errors import Error, InputError, ModelError
-from . import decompositions
-from .conversions.layers import TRAINING_HINT
-from .graph import Scope, check_support
-from .signature import Dimensions, Signature
+from ... import _compiler
+from ..._compiler import Symbolic, Value, size_max
+from ..._support.errors import Error, InputError, ModelError
+from .. import decompositions
+from ..conversions.layers import TRAINING_HINT
+from ..graph import Scope, check_support
+from ..signature import Dimensions, Signature
+from ..symbols import SYMBOLIC
+from ..tensors import Constants, WeightInputs, scalar
 from .small_sizes import Example, sizes_that_differ
-from .symbols import SYMBOLIC
-from .tensors import Constants, WeightInputs, scalar
 
 
 @contextmanager

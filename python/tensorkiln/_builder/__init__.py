@@ -1,0 +1,1 @@
+"""Building and rewriting whole graphs: inputs, control flow, functions and patterns."""

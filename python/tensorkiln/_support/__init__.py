@@ -1,0 +1,1 @@
+"""Errors, checks of arguments, arrays and files. Nothing here knows of graphs or models."""
