@@ -28,6 +28,7 @@ constexpr std::array kFamilies{
     reductionConverters,
     reshapeConverters,
     resizeConverters,
+    rotaryConverters,
     scatterConverters,
     selectionConverters,
     sequenceConverters,

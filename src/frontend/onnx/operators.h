@@ -31,6 +31,7 @@ Converters recurrentConverters();
 Converters reductionConverters();
 Converters reshapeConverters();
 Converters resizeConverters();
+Converters rotaryConverters();
 Converters scatterConverters();
 Converters selectionConverters();
 Converters sequenceConverters();

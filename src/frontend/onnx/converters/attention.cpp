@@ -4,7 +4,6 @@
 #include "ops/algebra/matmul.h"
 #include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
-#include "ops/indexing/gather.h"
 #include "ops/layers/normalize.h"
 #include "ops/movement/concat.h"
 #include "ops/movement/movement.h"
@@ -169,47 +168,8 @@ class Attention {
 
 ir::Values attention(Context& context) { return Attention(context).run(); }
 
-/// The cosines or sines as [batch, 1, tokens, pairs].
-ir::Value anglesOf(Context& context, size_t slot, const sym::Expr& pairs) {
-  ir::Builder& builder = context.builder;
-  ir::Value table = context.ofRank(slot, context.has(3) ? 2 : 3);
-  context.requireEqual(table->type.shape.back(), pairs, "has {} angles for {} pairs of features");
-  if (context.has(3)) table = ops::gather(builder, table, context.ofRank(3, 2), 0);
-  return ops::unsqueeze(builder, ops::cast(builder, table, ops::workingType(context[0]->type.dtype)), {1});
-}
-
-ir::Value rotaryEmbedding(Context& context) {
-  ir::Builder& builder = context.builder;
-  const ir::Value x =
-      ops::cast(builder, splitHeads(context, 0, "num_heads"), ops::workingType(context[0]->type.dtype));
-  ir::Shape shape = x->type.shape;
-  const int64_t given = context.integer("rotary_embedding_dim", 0);
-  const sym::Expr width = given == 0 ? shape[3] : given;
-  context.require(-sym::mod(width, 2), "cannot pair up {} features", {width});
-  const sym::Expr pairs = sym::floorDiv(width, 2);
-  const bool interleaved = context.flag("interleaved");
-
-  const ir::Value cosines = anglesOf(context, 1, pairs);
-  const ir::Value sines = anglesOf(context, 2, pairs);
-  const ir::Value real = ops::sliceAxis(builder, x, 3, 0, pairs, interleaved ? 2 : 1);
-  const ir::Value imaginary =
-      ops::sliceAxis(builder, x, 3, interleaved ? 1 : pairs, pairs, interleaved ? 2 : 1);
-  const int64_t partAxis = interleaved ? 4 : 3;
-  const auto mix = [&](const ir::Value& first, const ir::Op& sign, const ir::Value& second) {
-    const ir::Value sum =
-        builder.add(sign, {ops::mul(builder, first, cosines), ops::mul(builder, second, sines)});
-    return ops::unsqueeze(builder, sum, {partAxis});
-  };
-  const ir::Value rotated =
-      ops::concat(builder, {mix(real, ops::kSub, imaginary), mix(imaginary, ops::kAdd, real)}, partAxis);
-  const sym::Expr rest = std::exchange(shape[3], width) - width;
-  ir::Value y = ops::reshape(builder, rotated, shape);
-  if (rest != 0) y = ops::concat(builder, {y, ops::sliceAxis(builder, x, 3, width, rest)}, 3);
-  return joinHeads(context, y);
-}
-
 }  // namespace
 
-Converters attentionConverters() { return {{"Attention", attention}, {"RotaryEmbedding", rotaryEmbedding}}; }
+Converters attentionConverters() { return {{"Attention", attention}}; }
 
 }  // namespace kiln::frontend::onnx
