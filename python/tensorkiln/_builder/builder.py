@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .. import _compiler
+from .. import _compiler, ops
 from .._compiler import Symbolic
 from .._graph import constants
 from .._graph.scope import Graph
@@ -32,7 +32,7 @@ class Builder:
     __module__ = "tensorkiln"
 
     def __init__(self) -> None:
-        self._graph = Graph(_compiler.Builder(), "a graph")
+        self._graph = Graph(_compiler.Builder(), "a graph", _operator_named)
         # A rewrite adds to a module that has its inputs and functions already.
         self._is_rewrite = False
         self._inputs: dict[str, _compiler.Value] = {}
@@ -103,7 +103,7 @@ class Builder:
                 raise InputError("a rewrite cannot add a global function\n  hint: inline the module's first")
             arguments = [as_value(each)._tensor() for each in inputs]
             outputs, copies = builder.include(module._graph, arguments, self._unused_names(module.functions))
-            self._graph.included.update(copies)
+            self._graph.functions.update(copies)
             return tuple(map(wrap, outputs))
 
     def if_else(self, condition: Operand, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
@@ -154,7 +154,7 @@ class Builder:
             given = getattr(body, "__name__", "function") if name is None else name
             function = self._new_function(given, parameters, None, inline).define(body)
             with blaming("function", (given,)):
-                if self._graph.has_function(given):
+                if given in self._graph.functions:
                     raise InputError(f'there is already a function called "{given}"')
             self._graph.functions[given] = function
             return function
@@ -190,7 +190,7 @@ class Builder:
             definitions = {name: _definition(function) for name, function in self._graph.functions.items()}
         self._graph.root.is_open = False
         main = self._graph.root.native.finish_block(list(self._inputs.values()), list(results.values()))
-        return Module(_compiler.assemble_module(main, list(results), {**definitions, **self._graph.included}))
+        return Module(_compiler.assemble_module(main, list(results), definitions))
 
     def _check_top_level(self) -> None:
         if self._is_rewrite or self._graph.scope is not self._graph.root:
@@ -200,7 +200,7 @@ class Builder:
         names: dict[str, str] = {}
         for stem in wanted:
             name, number = stem, 0
-            while self._graph.has_function(name) or name in names.values():
+            while name in self._graph.functions or name in names.values():
                 number += 1
                 name = f"{stem}_{number}"
             names[stem] = name
@@ -235,7 +235,13 @@ class Builder:
         return results
 
 
-def _definition(function: Function) -> tuple[_compiler.Signature, _compiler.Block, bool]:
+def _operator_named(name: str) -> Any:
+    return functions.apply if name == "call" else getattr(ops, name)
+
+
+def _definition(function: Function | _compiler.Function) -> Any:
+    if not isinstance(function, Function):
+        return function
     if function._body is None:
         raise InputError(f'the function "{function.name}" is declared, but has no body')
     return function._signature, function._body, function._inline
@@ -243,5 +249,5 @@ def _definition(function: Function) -> tuple[_compiler.Signature, _compiler.Bloc
 
 def builder_for_rewrite(scratch: _compiler.Builder) -> Builder:
     builder = Builder()
-    builder._graph, builder._is_rewrite = Graph(scratch, "a replacement"), True
+    builder._graph, builder._is_rewrite = Graph(scratch, "a replacement", _operator_named), True
     return builder

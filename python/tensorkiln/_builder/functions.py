@@ -88,7 +88,7 @@ class Function:
     ) -> None:
         if not isinstance(_name, str) or not _name:
             raise InputError(f"a function needs a name, not {_name!r}")
-        if _graph.has_function(_name):
+        if _name in _graph.functions:
             raise InputError(f'there is already a function called "{_name}"')
         self._graph, self._name, self._inline = _graph, _name, bool(_inline)
         self._parameter_types = checked_types(_parameters)
@@ -166,7 +166,7 @@ def closure(graph: Graph, types: Sequence[Types], body: Body) -> Value:
         return value
 
 
-def apply(function: Value, arguments: tuple[object, ...]) -> Any:
+def apply(function: Value, *arguments: object) -> Any:
     with blaming("call", (function, *arguments)):
         graph, type = graph_of([function]), function.type
         if not isinstance(type, FunctionType):

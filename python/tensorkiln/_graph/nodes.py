@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NoReturn
 
 from .. import _compiler
+from .._support.errors import InputError
 from .value import Value
 
 
@@ -97,3 +98,10 @@ class Listing:
 
     def producer(self, value: Value) -> Node | None:
         return self._producers.get(value._raw)
+
+    def operate(self, name: str, *arguments: object) -> NoReturn:
+        raise read_only(next(x for x in arguments if isinstance(x, Value) and x._home is self))
+
+
+def read_only(value: Value) -> InputError:
+    return InputError(f"{value} belongs to a Module, which is read-only\n  hint: see patterns.rewrite")

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any
 
 from .. import _compiler
 from .._compiler import Symbolic
 from .._support.errors import InputError, ModelError
-from .nodes import Node
+from .nodes import Node, read_only
 from .value import Value
-
-if TYPE_CHECKING:
-    from .._builder.functions import Function
 
 # The text form takes 256 levels, and passes may add a few.
 _MAX_NESTING = 200
@@ -68,6 +65,9 @@ class Scope:
         self.learn(size for held in node.attributes.values() if isinstance(held, list) for size in held)
         return node
 
+    def operate(self, name: str, *arguments: object) -> Any:
+        return self.graph.operator_named(name)(*arguments)
+
 
 @dataclass
 class Lessons:
@@ -89,17 +89,15 @@ class Lessons:
 
 
 class Graph:
-    def __init__(self, native: _compiler.Builder, what: str) -> None:
+    def __init__(self, native: _compiler.Builder, what: str, operator_named: Callable[[str], Any]) -> None:
+        self.operator_named = operator_named
         self.root = Scope(self, native, None, what)
         self.values: dict[_compiler.Value, Value] = {}
         self.given_origin: str | None = None
         self._current = self.root
         self.open_loops: list[Lessons] = []
-        self.functions: dict[str, Function] = {}
-        self.included: dict[str, _compiler.Function] = {}
-
-    def has_function(self, name: str) -> bool:
-        return name in self.functions or name in self.included
+        # Those that came with an included module are the extension module's.
+        self.functions: dict[str, Any] = {}
 
     @property
     def scope(self) -> Scope:
@@ -128,7 +126,7 @@ class Graph:
         """Checks that the open block can see the value."""
         home = value._home
         if not isinstance(home, Scope):
-            raise InputError(f"{value} belongs to a Module, which is read-only\n  hint: see patterns.rewrite")
+            raise read_only(value)
         if home.graph is not self:
             raise InputError(f"{value} belongs to another graph")
         if value._raw.is_constant or home in self.scope.chain():

@@ -17,6 +17,7 @@ from .. import _compiler
 from .._compiler import MAX_SIZE, Symbolic
 from .._support.errors import InputError, ModelError
 from . import constants
+from .nodes import read_only
 from .scope import Graph, Scope, users_line
 from .types import Size, dtype_name
 from .value import Dimension, Operand, Value
@@ -218,7 +219,7 @@ def graph_of(arguments: Sequence[object]) -> Graph:
     if first is None:
         raise InputError("no operand is a Value\n  hint: make one with Builder.input or Builder.constant")
     if not isinstance(first._home, Scope):
-        raise InputError(f"{first} belongs to a Module, which is read-only\n  hint: see patterns.rewrite")
+        raise read_only(first)
     return first._home.graph
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
 
@@ -23,6 +22,9 @@ class Home(Protocol):
 
     def producer(self, value: Value) -> Node | None: ...
 
+    def operate(self, name: str, *arguments: object) -> Any:
+        """Applies a function of `tensorkiln.ops`, or for "call" the first argument to the others."""
+
 
 def type_of(raw: _compiler.Value) -> Type | FunctionType:
     if raw.signature is None:
@@ -31,8 +33,8 @@ def type_of(raw: _compiler.Value) -> Type | FunctionType:
     return FunctionType(*parameters, returns=results[0] if len(results) == 1 else results)
 
 
-def _call(name: str, *arguments: object) -> Value:
-    result: Value = getattr(importlib.import_module("tensorkiln.ops"), name)(*arguments)
+def _call(name: str, x: Value, *others: object) -> Value:
+    result: Value = x._home.operate(name, x, *others)
     return result
 
 
@@ -45,7 +47,7 @@ def _binary(name: str) -> Callable[[Value, Operand], Value]:
 
 
 def _reflected(name: str) -> Callable[[Value, Operand], Value]:
-    return lambda b, a: _call(name, a, b)
+    return lambda b, a: b._home.operate(name, a, b)
 
 
 class Value:
@@ -106,7 +108,7 @@ class Value:
 
     def __call__(self, *arguments: object) -> Any:
         """Calls a function."""
-        return importlib.import_module("tensorkiln._builder.functions").apply(self, arguments)
+        return self._home.operate("call", self, *arguments)
 
     def __getitem__(self, key: object) -> Value:
         return _call("index", self, key)

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import torch
 
 from .._compiler import Builder, Symbolic, Value
+from .symbols import Symbols
 from .tensors import Operand, Size, dtype_name, scalar, working_type
-
-if TYPE_CHECKING:
-    from .graph import Scope
 
 Conversion = Callable[..., object]
 _Conversion = TypeVar("_Conversion", bound=Conversion)
@@ -52,6 +50,18 @@ def is_complex(node: torch.fx.Node) -> bool:
 def conversion_name(node: torch.fx.Node) -> str:
     """An operator that takes or gives complex numbers has a conversion of its own, as in "complex:abs"."""
     return "complex:" * any(map(is_complex, [node, *node.all_input_nodes])) + operator_name(node.target)
+
+
+class Scope(Protocol):
+    """The block that a call is in."""
+
+    builder: Builder
+    symbols: Symbols
+    values: dict[torch.fx.Node, Any]
+
+    def nested(self) -> Scope: ...
+
+    def run(self, module: torch.fx.GraphModule, arguments: Sequence[object]) -> list[Any]: ...
 
 
 @dataclass

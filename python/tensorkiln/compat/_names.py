@@ -19,10 +19,10 @@ _MANAGER = (_CONTEXT, "_passes.manager: Pass ModulePass=Pass Sequential PrintIR 
 _INSTRUMENTS = ("_passes.context: pass_instrument PassPrintingInstrument PassTimingInstrument",)
 _BUILD = ("_build: build", "_executors: create_executor")
 _OPERATORS = tuple(
-    f"_ops.{family}" for family in ("elementwise", "reduction", "movement", "indexing", "creation")
+    f"_ir.ops.{family}" for family in ("elementwise", "reduction", "movement", "indexing", "creation")
 )
-_LAYERS = tuple(f"_ops.{family}" for family in ("layers", "convolution", "pooling", "spatial"))
-_IMAGE = ("_ops.image: resize2d",)
+_LAYERS = tuple(f"_ir.ops.{family}" for family in ("layers", "convolution", "pooling", "spatial"))
+_IMAGE = ("_ir.ops.image: resize2d",)
 _GRAPH_EXECUTOR = ("_runtime.graph: GraphModule", "_runtime.library: create")
 _VM = ("_build: compile=compile_vm",)
 _TVMC_MODEL = "_tvmc.model: TVMCModel TVMCPackage TVMCResult"
@@ -52,7 +52,7 @@ MODULES: dict[str, tuple[str, ...]] = {
         _EQUALITY,
         "_ir.module: IRModule",
         "_ir.expr: GlobalVar RelayExpr=Expr",
-        "_ir.operators: Op",
+        "_ir.expr: Op",
     ),
     "tvm.ir.instrument": _INSTRUMENTS,
     "tvm.ir.module": ("_ir.module: IRModule",),
@@ -96,11 +96,11 @@ MODULES: dict[str, tuple[str, ...]] = {
     ),
     "tvm.relay.op.image": _IMAGE,
     "tvm.relay.op.nn": _LAYERS,
-    "tvm.relay.op.reduce": ("_ops.reduction",),
+    "tvm.relay.op.reduce": ("_ir.ops.reduction",),
     "tvm.relay.op.tensor": _OPERATORS,
     "tvm.relay.op.transform": _OPERATORS,
-    "tvm.relay.qnn": ("_ops.quantization",),
-    "tvm.relay.qnn.op": ("_ops.quantization",),
+    "tvm.relay.qnn": ("_ir.ops.quantization",),
+    "tvm.relay.qnn.op": ("_ir.ops.quantization",),
     "tvm.relay.scope_builder": ("_ir.scope_builder: ScopeBuilder",),
     "tvm.relay.testing": (
         "_testing.workloads: create_workload run_opt_pass run_infer_type count_ops rand",

@@ -14,7 +14,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from .. import decompositions
-from ..export.program import pytorch_errors
+from ..errors import pytorch_errors
 from .gradients import FOR_TRAINING
 
 

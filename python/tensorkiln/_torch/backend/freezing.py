@@ -11,7 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from ... import _compiler
 from ..tensors import Constants
 from .cache import Models
-from .launcher import Program, operand_maker, precision_on, result_maker
+from .launcher import Boundary, Program, precision_on
 from .region import Region
 
 _Stamp = tuple[int, int]
@@ -43,8 +43,7 @@ class FrozenLauncher:
     def __init__(self, region: Region, weights: Set[torch.fx.Node]) -> None:
         self._module = region.finish()
         self._device = region.device
-        self._operands = [operand_maker(node.meta["val"]) for node in region.arguments]
-        self._results = [result_maker(node.meta["val"]) for node in region.results]
+        self._boundary = Boundary(region)
         self._weights = {position for position, node in enumerate(region.arguments) if node in weights}
         self._parameters: list[int] | None = None
         self._instances: dict[object, _Frozen] = {}
@@ -53,9 +52,7 @@ class FrozenLauncher:
     def run(self, arguments: Sequence[Any]) -> list[torch.Tensor]:
         with self._lock:
             frozen = self._frozen_for(arguments)
-        pairs = enumerate(zip(self._operands, arguments, strict=True))
-        outputs = frozen.program.run([make(each) for i, (make, each) in pairs if i not in frozen.stamps])
-        return [make(output) for make, output in zip(self._results, outputs, strict=False)]
+        return self._boundary.run(frozen.program, arguments, frozen.stamps)
 
     def _frozen_for(self, arguments: Sequence[Any]) -> _Frozen:
         if self._parameters is None:
@@ -80,7 +77,7 @@ class FrozenLauncher:
         values = list(self._module.main().parameters)
         inputs = [value for position, value in enumerate(values) if position not in self._weights]
         for i in self._weights:
-            values[i] = constants.add(values[i].name, self._operands[i](arguments[i]))
+            values[i] = constants.add(values[i].name, self._boundary.input(arguments, i))
         results, _ = builder.include(self._module, values, {})
         module = builder.finish_module(inputs, dict(zip(self._module.output_names(), results, strict=True)))
         return _Frozen(

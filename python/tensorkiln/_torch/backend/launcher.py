@@ -1,8 +1,10 @@
 """Runs a region on PyTorch's tensors."""
 
+from __future__ import annotations
+
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import torch
@@ -15,18 +17,33 @@ from .cache import Models
 from .region import Region
 
 
+class Boundary:
+    """Makes a module's inputs of a region's arguments, and the region's results of the module's outputs."""
+
+    def __init__(self, region: Region) -> None:
+        self._inputs = [_input_maker(node.meta["val"]) for node in region.arguments]
+        self._results = [_result_maker(node.meta["val"]) for node in region.results]
+
+    def input(self, arguments: Sequence[Any], position: int) -> torch.Tensor:
+        return self._inputs[position](arguments[position])
+
+    def run(
+        self, program: Program, arguments: Sequence[Any], frozen: Container[int] = ()
+    ) -> list[torch.Tensor]:
+        pairs = enumerate(zip(self._inputs, arguments, strict=True))
+        outputs = program.run([make(each) for i, (make, each) in pairs if i not in frozen])
+        return [make(output) for make, output in zip(self._results, outputs, strict=False)]
+
+
 class Launcher:
     def __init__(self, region: Region, models: Models) -> None:
-        self._operands = [operand_maker(node.meta["val"]) for node in region.arguments]
-        self._results = [result_maker(node.meta["val"]) for node in region.results]
+        self._boundary = Boundary(region)
         self._device = region.device
         self._program_at = functools.cache(functools.partial(Program, region.finish(), region.device, models))
         self._program_at(precision_on(region.device))
 
     def run(self, arguments: Sequence[Any]) -> list[torch.Tensor]:
-        program = self._program_at(precision_on(self._device))
-        outputs = program.run([make(each) for make, each in zip(self._operands, arguments, strict=True)])
-        return [make(output) for make, output in zip(self._results, outputs, strict=False)]
+        return self._boundary.run(self._program_at(precision_on(self._device)), arguments)
 
 
 class Program:
@@ -36,18 +53,17 @@ class Program:
         self, module: _compiler.Module, device: torch.device, models: Models, precision: str
     ) -> None:
         self._device = device
-        self._names = list(module.input_dtypes())
+        self._dtypes = dict.fromkeys(module.input_dtypes(), "")
         self._model = models.compile_or_load(module, device, precision)
 
     def run(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        model = self._model
         if self._device.type == "cuda":
             stream = torch.cuda.current_stream(self._device)
             with torch.cuda.device(self._device):
-                arrays = cuda.run(model, dict.fromkeys(self._names, ""), [x.detach() for x in inputs], stream)
+                arrays = cuda.run(self._model, self._dtypes, [x.detach() for x in inputs], stream)
                 return [torch.from_dlpack(array) for array in arrays]
-        outputs = model.run(
-            {name: (to_dlpack(x), False) for name, x in zip(self._names, inputs, strict=True)}
+        outputs = self._model.run(
+            {name: (to_dlpack(x), False) for name, x in zip(self._dtypes, inputs, strict=True)}
         )
         return [
             torch.from_numpy(array).view(torch.bfloat16) if is_bfloat16 else torch.from_numpy(array)
@@ -61,7 +77,7 @@ def precision_on(device: torch.device) -> str:
     return {"tf32": "high", "bf16": "medium"}.get(backend.matmul.fp32_precision, "highest")
 
 
-def operand_maker(example: Any) -> Callable[[Any], torch.Tensor]:
+def _input_maker(example: Any) -> Callable[[Any], torch.Tensor]:
     """What turns an argument of a region into its module's input."""
     if not isinstance(example, torch.Tensor):
         dtype = torch.float64 if isinstance(example, torch.SymFloat) else torch.int64
@@ -70,7 +86,7 @@ def operand_maker(example: Any) -> Callable[[Any], torch.Tensor]:
     return _in_memory if order == sorted(order) else lambda tensor: _in_memory(tensor).permute(order)
 
 
-def result_maker(example: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor]:
+def _result_maker(example: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor]:
     """What turns an output into a tensor that PyTorch owns, and so can resize, with eager's strides."""
     order = memory.axis_order(example)
     places = sorted(range(len(order)), key=order.__getitem__)

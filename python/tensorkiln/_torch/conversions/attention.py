@@ -6,7 +6,7 @@ from typing import Any
 from ..._compiler import Value
 from ..._support.errors import ModelError
 from ..call import Call, converts
-from .layers import TRAINING_HINT
+from ..errors import TRAINING_HINT
 
 
 def _share_heads(call: Call, x: Value, query: Value) -> Value:

@@ -8,11 +8,8 @@ import torch
 from ..._compiler import Value, Window
 from ..._support.errors import ModelError
 from ..call import Call, converts
+from ..errors import TRAINING_HINT
 from ..tensors import Operand, Size, working_type
-
-TRAINING_HINT = (
-    "  hint: TensorKiln compiles for inference; call model.eval() before importing, exporting or tracing"
-)
 
 _Item = TypeVar("_Item")
 

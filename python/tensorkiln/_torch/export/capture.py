@@ -8,10 +8,10 @@ from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
 
 from ... import _compiler
 from ..._support.errors import InputError, ModelError
-from ..conversions.layers import TRAINING_HINT
+from ..errors import TRAINING_HINT, pytorch_errors
 from ..signature import Dimensions
 from . import torchscript
-from .program import convert_program, input_names, pytorch_errors
+from .program import convert_program, input_names
 from .small_sizes import Example
 
 

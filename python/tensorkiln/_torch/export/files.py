@@ -10,8 +10,9 @@ from torch.jit._serialization import load as load_script
 
 from ... import _compiler
 from ..._support.errors import InputError, ModelError
+from ..errors import pytorch_errors
 from . import torchscript
-from .program import convert_program, pytorch_errors
+from .program import convert_program
 from .small_sizes import Example
 
 Shapes = Mapping[str, Sequence[int | str]]

@@ -1,9 +1,7 @@
 """Converts an ExportedProgram."""
 
 import copy
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -12,29 +10,14 @@ from torch.utils import _pytree as pytree
 
 from ... import _compiler
 from ..._compiler import Symbolic, Value, size_max
-from ..._support.errors import Error, InputError, ModelError
+from ..._support.errors import InputError, ModelError
 from .. import decompositions
-from ..conversions.layers import TRAINING_HINT
+from ..errors import TRAINING_HINT, pytorch_errors
 from ..graph import Scope, check_support
 from ..signature import Dimensions, Signature
 from ..symbols import SYMBOLIC
 from ..tensors import Constants, WeightInputs, scalar
 from .small_sizes import Example, sizes_that_differ
-
-
-@contextmanager
-def pytorch_errors(action: str) -> Iterator[None]:
-    """Makes a ModelError of whatever PyTorch raises."""
-    try:
-        with warnings.catch_warnings():
-            # These are about PyTorch's use of its own internals, which our users cannot change.
-            warnings.simplefilter("ignore", FutureWarning)
-            warnings.simplefilter("ignore", DeprecationWarning)
-            yield
-    except Error:
-        raise
-    except Exception as error:
-        raise ModelError(f"PyTorch cannot {action}: {type(error).__name__}: {error}") from error
 
 
 def input_names(program: torch.export.ExportedProgram) -> list[str]:

@@ -13,7 +13,7 @@ import torch
 from torch.fx.traceback import annotate, preserve_node_meta
 
 from ..._support.errors import InputError, ModelError
-from ..conversions.layers import TRAINING_HINT
+from ..errors import TRAINING_HINT
 
 
 def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:

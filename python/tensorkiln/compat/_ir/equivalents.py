@@ -7,8 +7,7 @@ from typing import Any
 
 import tensorkiln as kiln
 
-from .expr import Call, Expr, Tuple, TupleGetItem
-from .operators import Op
+from .expr import Call, Expr, Op, Tuple, TupleGetItem
 from .types import TupleType, type_of
 from .windows import Windows
 

@@ -12,8 +12,7 @@ import tensorkiln as kiln
 from .._errors import DiagnosticError, NotSupported, as_tvm_errors
 from .._runtime.arrays import to_numpy
 from .._trees import named_leaves, nest, outline_of
-from .expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Tuple, TupleGetItem, Var
-from .operators import Op
+from .expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Op, Tuple, TupleGetItem, Var
 from .scopes import Placement, Scope
 from .traversal import lowered_operands, variables_of
 from .types import Type, to_native

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Number
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from .._errors import OpNotImplemented
 from .._runtime.arrays import NDArray, array
 from .types import TensorType, Type, dtype_name
 
 if TYPE_CHECKING:
+    import tensorkiln as kiln
+
     from .._native import Native
-    from .operators import Op
 
 
 class Attrs(dict[str, Any]):
@@ -33,8 +34,51 @@ class Source(NamedTuple):
     arguments: tuple[Expr, ...]
 
 
+# The shapes of the operands after the first, for variables that are declared without one.
+WeightShapes = Callable[[Any, Attrs], Sequence[Sequence[Any]]]
+
+# Each function of the package `ops` enters itself.
+OPERATORS: dict[str, Op] = {}
+
+
+class Op:
+    """`lower` takes a builder, a call's operands as native values, and its attributes.
+
+    `function` is what scripts call.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        lower: Callable[[kiln.Builder, Sequence[Any], Mapping[str, Any]], Any],
+        defaults: Mapping[str, Any] | None = None,
+        weight_shapes: WeightShapes | None = None,
+        function: Any = None,
+    ) -> None:
+        self.name = name
+        self.lower = lower
+        self.defaults = defaults or {}
+        self.weight_shapes = weight_shapes
+        self.function = function
+
+    @staticmethod
+    def get(op_name: str) -> Op:
+        if op_name not in OPERATORS:
+            raise OpNotImplemented(f"tensorkiln.compat has no operator {op_name!r}")
+        return OPERATORS[op_name]
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __call__(self, *arguments: Expr) -> Call:
+        return Call(self, arguments)
+
+    def __repr__(self) -> str:
+        return f"Op({self.name})"
+
+
 def _apply(name: str, *arguments: Any) -> Any:
-    return getattr(importlib.import_module(".._ops.elementwise", __package__), name)(*arguments)
+    return Op.get(name).function(*arguments)
 
 
 def _overload(name: str, is_reflected: bool = False) -> Callable[[Expr, Any], Any]:
@@ -54,6 +98,8 @@ class Expr:
     source: Source | None = None
     known_type: Type | None = None
     __array_ufunc__ = None
+    # The printer knows every kind of expression, so the package's __init__ supplies it.
+    _printer: ClassVar[Any]
 
     @property
     def checked_type(self) -> Any:
@@ -75,14 +121,10 @@ class Expr:
         return _apply("cast", self, dtype)
 
     def astext(self, show_meta_data: bool = True, annotate: Callable[[Expr], str] | None = None) -> str:
-        from .printer import as_text
-
-        return as_text({"": self}, show_meta_data, annotate)
+        return str(self._printer.as_text({"": self}, show_meta_data, annotate))
 
     def __repr__(self) -> str:
-        from .printer import Printer
-
-        return Printer().text({"": self})
+        return str(self._printer.Printer().text({"": self}))
 
     def __call__(self, *arguments: Expr) -> Call:
         return Call(self, arguments)

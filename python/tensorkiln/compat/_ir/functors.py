@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Tuple, TupleGetItem, Var
-from .operators import Op
+from .expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Op, Tuple, TupleGetItem, Var
 
 _METHODS = {
     Function: "visit_function",

@@ -13,8 +13,7 @@ from typing import Any
 
 from .._errors import DiagnosticError
 from .evaluator import Evaluator, Frame
-from .expr import Call, Function, Var
-from .operators import Op
+from .expr import Call, Function, Op, Var
 from .types import FuncType, TensorType, TupleType, Type, join, type_of
 
 

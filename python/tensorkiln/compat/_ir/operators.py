@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,47 +11,7 @@ import numpy as np
 
 import tensorkiln as kiln
 
-from .._errors import OpNotImplemented
-from .expr import Attrs, Call, Expr, Tuple, TupleWrapper, as_expr
-
-# The shapes of the operands after the first, for variables that are declared without one.
-WeightShapes = Callable[[Any, Attrs], Sequence[Sequence[Any]]]
-
-_OPERATORS: dict[str, Op] = {}
-
-
-class Op:
-    """`lower` takes a builder, a call's operands as native values, and its attributes."""
-
-    def __init__(
-        self,
-        name: str,
-        lower: Callable[[kiln.Builder, Sequence[Any], Mapping[str, Any]], Any],
-        defaults: Mapping[str, Any] | None = None,
-        weight_shapes: WeightShapes | None = None,
-    ) -> None:
-        self.name = name
-        self.lower = lower
-        self.defaults = defaults or {}
-        self.weight_shapes = weight_shapes
-
-    @staticmethod
-    def get(op_name: str) -> Op:
-        package = importlib.import_module(".._ops", __package__)
-        for family in () if op_name in _OPERATORS else pkgutil.iter_modules(package.__path__):
-            importlib.import_module(f"{package.__name__}.{family.name}")
-        if op_name not in _OPERATORS:
-            raise OpNotImplemented(f"tensorkiln.compat has no operator {op_name!r}")
-        return _OPERATORS[op_name]
-
-    def same_as(self, other: object) -> bool:
-        return self is other
-
-    def __call__(self, *arguments: Expr) -> Call:
-        return Call(self, arguments)
-
-    def __repr__(self) -> str:
-        return f"Op({self.name})"
+from .expr import OPERATORS, Attrs, Call, Expr, Op, Tuple, TupleWrapper, WeightShapes, as_expr
 
 
 def get(op_name: str) -> Op:
@@ -81,11 +39,6 @@ def operator(
             named = dict(zip((name for name in parameters if name not in attrs), operands, strict=False))
             return function(*[builder] * takes_builder, **named, **attrs)
 
-        defaults = {name: parameter.default for name, parameter in parameters.items()}
-        op = _OPERATORS[prefix + function.__name__] = Op(
-            prefix + function.__name__, lower, defaults, weight_shapes
-        )
-
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             try:
@@ -101,6 +54,9 @@ def operator(
             count = results(made.attrs) if results else None
             return made if count is None else TupleWrapper(made, count)
 
+        defaults = {name: parameter.default for name, parameter in parameters.items()}
+        op = Op(prefix + function.__name__, lower, defaults, weight_shapes, call)
+        OPERATORS[op.name] = op
         call.__signature__ = signature  # type: ignore[attr-defined]
         return call
 

@@ -17,8 +17,7 @@ from .._native import Native
 from .._runtime.arrays import NDArray, array
 from .._trees import nest
 from .equivalents import equivalent_of
-from .expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Source, Tuple, TupleGetItem, Var
-from .operators import Op
+from .expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Op, Source, Tuple, TupleGetItem, Var
 from .types import FuncType, TupleType, type_of
 
 

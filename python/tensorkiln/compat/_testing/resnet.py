@@ -7,8 +7,8 @@ from typing import Any
 
 from .._ir.expr import Function, var
 from .._ir.module import IRModule
+from .._ir.ops import convolution, layers, pooling
 from .._ir.traversal import free_vars
-from .._ops import convolution, layers, pooling
 from .._runtime.arrays import NDArray
 from .workloads import create_workload
 

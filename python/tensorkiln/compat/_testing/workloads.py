@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .._ir.expr import Call, Expr, Function
+from .._ir.expr import Call, Expr, Function, Op
 from .._ir.module import IRModule, with_types
-from .._ir.operators import Op
 from .._ir.traversal import post_order
 from .._passes.manager import Pass
 from .._passes.standard import InferType

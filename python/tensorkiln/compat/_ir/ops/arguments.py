@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorkiln import Builder, Value, ops
 
-from .._ir.types import dtype_name
+from ..types import dtype_name
 
 
 def axis_of(axis: int, rank: int) -> int:

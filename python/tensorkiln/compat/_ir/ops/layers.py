@@ -7,8 +7,8 @@ from typing import Any
 
 from tensorkiln import Builder, Value, ops
 
-from .._ir.expr import Attrs
-from .._ir.operators import operator
+from ..expr import Attrs
+from ..operators import operator
 from .arguments import along, as_dtype, axis_of, move_axis, sequence
 
 

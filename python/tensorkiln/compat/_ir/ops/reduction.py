@@ -8,8 +8,8 @@ from typing import Any
 
 from tensorkiln import Value, ops
 
-from .._ir.operators import operator
-from .._ir.types import dtype_name
+from ..operators import operator
+from ..types import dtype_name
 from .arguments import axis_of, permuted, sequence
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorkiln import Value, ops
 
-from .._ir.operators import operator
+from ..operators import operator
 from .arguments import axis_of, move_axis, permuted
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from tensorkiln import Value, ops
 
-from .._ir.operators import operator
-from .._ir.types import dtype_name
+from ..operators import operator
+from ..types import dtype_name
 from .arguments import along
 from .rounding import round_away
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from tensorkiln import Value, ops
 
-from .._ir.operators import operator
-from .._ir.types import dtype_name
+from ..operators import operator
+from ..types import dtype_name
 from .rounding import round_away, round_towards_zero
 
 

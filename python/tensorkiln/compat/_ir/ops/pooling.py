@@ -10,9 +10,9 @@ import numpy as np
 
 from tensorkiln import Builder, Value, ops
 
-from .._ir.expr import Attrs
-from .._ir.operators import operator
-from .._ir.windows import Windows
+from ..expr import Attrs
+from ..operators import operator
+from ..windows import Windows
 from .arguments import padding_pairs, per_axis, relayout, spatial, static
 
 

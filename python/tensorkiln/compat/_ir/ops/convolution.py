@@ -8,8 +8,8 @@ from typing import Any
 
 from tensorkiln import Value, ops
 
-from .._ir.expr import Attrs
-from .._ir.operators import operator
+from ..expr import Attrs
+from ..operators import operator
 from .arguments import as_dtype, padding_pairs, per_axis, relayout, spatial
 
 

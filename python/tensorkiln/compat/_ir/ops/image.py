@@ -9,8 +9,8 @@ import numpy as np
 
 from tensorkiln import Builder, Value, ops
 
-from .._ir.operators import operator
-from .._ir.types import dtype_name
+from ..operators import operator
+from ..types import dtype_name
 from .arguments import per_axis, relayout, static
 from .rounding import round_away
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorkiln import Builder, Value, ops
 
-from .._ir.operators import operator
+from ..operators import operator
 from .arguments import relayout, scalar, sequence
 from .image import resized
 

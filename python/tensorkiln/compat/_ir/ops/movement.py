@@ -8,8 +8,8 @@ from typing import Any
 
 from tensorkiln import Builder, Value, ops
 
-from .._ir.expr import Attrs
-from .._ir.operators import operator
+from ..expr import Attrs
+from ..operators import operator
 from .arguments import axis_of, relayout, scalar, sequence
 
 _COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4

@@ -1,0 +1,15 @@
+"""Relay's operators, each with TVM's signature and written in `tensorkiln.ops`."""
+
+from . import (  # noqa: F401
+    convolution,
+    creation,
+    elementwise,
+    image,
+    indexing,
+    layers,
+    movement,
+    pooling,
+    quantization,
+    reduction,
+    spatial,
+)

@@ -1,1 +1,0 @@
-"""Relay's operators, each with TVM's signature and written in `tensorkiln.ops`."""
