@@ -28,7 +28,11 @@ _Result = TypeVar("_Result")
 
 class _Step(NamedTuple):
     graph: Graph
-    native: _compiler.Builder
+    scratch: _compiler.Builder | None
+
+    @property
+    def native(self) -> _compiler.Builder:
+        return self.scratch or self.graph.scope.native
 
 
 _current: ContextVar[_Step | None] = ContextVar("step", default=None)
@@ -59,12 +63,19 @@ def step(graph: Graph, name: str, args: Sequence[object], kwargs: Any = None) ->
         scope = graph.scope
         scratch = _compiler.Builder(scope.native)
         scratch.set_origin(graph.origin())
-        token = _current.set(_Step(graph, scratch))
-        try:
+        with adding_to(graph, scratch):
             yield scratch
-        finally:
-            _current.reset(token)
         scope.native.take_nodes(scratch)
+
+
+@contextmanager
+def adding_to(graph: Graph, scratch: _compiler.Builder | None = None) -> Iterator[None]:
+    """Operators add to `scratch`, or else straight to the open block, and their errors name no call."""
+    token = _current.set(_Step(graph, scratch))
+    try:
+        yield
+    finally:
+        _current.reset(token)
 
 
 def op(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
@@ -188,8 +199,13 @@ def sizes(dimensions: Sequence[Dimension] | Value, *, signed: bool = False) -> l
         raise ModelError(f"needs integers as sizes, not {dimensions}")
     if (known := dimensions.constant) is not None:
         return list(map(int, known.flat))
-    wide = native(_compiler.Builder.cast, dimensions, "int64")
-    symbols = current_step().native.read_sizes(wide._raw, -MAX_SIZE if signed else 0, MAX_SIZE)
+    return read_sizes(dimensions, -MAX_SIZE if signed else 0, MAX_SIZE)
+
+
+def read_sizes(x: Value, lowest: int, highest: int) -> list[Size]:
+    """A new symbol for each element, which a run checks against the bounds."""
+    wide = native(_compiler.Builder.cast, x, "int64")
+    symbols = current_step().native.read_sizes(wide._raw, lowest, highest)
     current_graph().scope.learn(symbols)
     return symbols
 

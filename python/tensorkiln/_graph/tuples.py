@@ -63,7 +63,7 @@ def nest(flat: Iterable[_compiler.Value], types: object) -> Any:
 
 def _to_value(leaf: Any, type: Type | FunctionType | None = None) -> Value:
     if hasattr(leaf, "_as_value"):
-        value: Value = leaf._as_value(*current_step())
+        value: Value = leaf._as_value(current_graph(), current_step().native)
         return value
     if callable(leaf) and not isinstance(leaf, Value):
         raise InputError("a Python function is not a value of the graph\n  hint: use Builder.closure")

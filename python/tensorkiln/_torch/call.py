@@ -8,9 +8,11 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 
-from .._compiler import Builder, Symbolic, Value
+from .._builder.builder import Builder
+from .._graph.types import Size, working_type
+from .._graph.value import Value
 from .symbols import Symbols
-from .tensors import Operand, Size, dtype_name, scalar, working_type
+from .tensors import Operand, as_dtype, dtype_name
 
 Conversion = Callable[..., object]
 _Conversion = TypeVar("_Conversion", bound=Conversion)
@@ -22,7 +24,7 @@ def converts(names: str) -> Callable[[_Conversion], _Conversion]:
     """Registers a function for ATen operators, named as in "relu add.Tensor".
 
     It is called with a `Call` and each positional argument of the operator's schema, and gives a value or a
-    list of them. Those are then cast to the dtypes that PyTorch gives.
+    list of them, made with `tensorkiln.ops`. Those are then cast to the dtypes that PyTorch gives.
     """
 
     def register(conversion: _Conversion) -> _Conversion:
@@ -88,40 +90,19 @@ class Call:
         return dtype_name(self.result.dtype.to_real())
 
     @property
-    def shape(self) -> list[Size]:
+    def shape(self) -> tuple[Size, ...]:
         return self.shape_of(self.result)
 
-    def shape_of(self, tensor: torch.Tensor) -> list[Size]:
+    def shape_of(self, tensor: torch.Tensor) -> tuple[Size, ...]:
         parts = [2] if tensor.is_complex() else []
-        return [*map(self.scope.symbols.size, tensor.shape), *parts]
+        return (*map(self.scope.symbols.size, tensor.shape), *parts)
 
     def example(self, position: int) -> Any:
         """PyTorch's stand-in for an argument."""
         return torch.fx.map_arg(self.node.args[position], lambda node: node.meta["val"])
 
-    def value(self, operand: Operand, dtype: str) -> Value:
-        if isinstance(operand, Symbolic):
-            operand = self.builder.sizes([operand], [])
-        return self.builder.cast(operand, dtype) if isinstance(operand, Value) else scalar(dtype, operand)
-
     def promoted(self, operand: Operand) -> Value:
         """The operand in the dtype in which the result is worked out."""
-        if isinstance(operand, Value) and operand.rank > 0:
-            operand = self.builder.cast(operand, self.dtype)
-        return self.value(operand, working_type(self.dtype))
-
-    def apply(self, op: str, *operands: Operand) -> Value:
-        """An elementwise operator. Numbers take the dtype of the last tensor."""
-        dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Value))
-        return self.builder.apply(op, [x if isinstance(x, Value) else self.value(x, dtype) for x in operands])
-
-    def full(self, shape: Sequence[Size], operand: Operand, dtype: str) -> Value:
-        return self.builder.broadcast_to(self.value(operand, dtype), shape)
-
-    def along(self, vector: Value, axis: int, rank: int) -> Value:
-        """A vector, reshaped to lie along one axis of a tensor of that rank."""
-        return self.builder.reshape(vector, [*vector.shape, *[1] * (rank - 1 - axis % rank)])
-
-    def at_least_1d(self, x: Value) -> Value:
-        """PyTorch lets a tensor of rank 0 have an axis 0."""
-        return x if x.rank > 0 else self.builder.reshape(x, [1])
+        if isinstance(operand, Value) and operand.ndim > 0:
+            operand = as_dtype(operand, self.dtype)
+        return as_dtype(operand, working_type(self.dtype))

@@ -5,12 +5,16 @@ from __future__ import annotations
 import copy
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 
-from .._compiler import Builder, Value
+from .. import _compiler, ops
+from .._builder.builder import Builder
+from .._graph.step import adding_to, wrap
+from .._graph.value import Value
 from .._support.errors import InternalError, ModelError
 from . import conversions  # noqa: F401 (it fills the table)
 from .call import CONVERSIONS, Call, conversion_name, is_complex, operator_name
@@ -28,15 +32,27 @@ class Scope:
 
     def __init__(self, constants: Constants | None = None, expand: Expand = lambda _: None) -> None:
         self.builder = Builder()
-        self.symbols = Symbols(self.builder)
+        self.symbols = Symbols()
         self.constants = constants or Constants()
         self.values: dict[torch.fx.Node, Any] = {}
         self._expand = expand
 
+    def building(self) -> AbstractContextManager[None]:
+        """All that makes values must run inside this."""
+        return adding_to(self.builder._graph)
+
+    def set_origin(self, origin: str) -> None:
+        self.builder._graph.given_origin = origin
+        self.builder._graph.scope.native.set_origin(origin)
+
+    def finish(self, inputs: Iterable[Value], outputs: Mapping[str, Value]) -> _compiler.Module:
+        results = {name: value._raw for name, value in outputs.items()}
+        return self.builder._graph.root.native.finish_module([value._raw for value in inputs], results)
+
     def nested(self) -> Scope:
+        """For a branch or a loop body, which keeps the symbols that it defines to itself."""
         inner = self._beside()
-        inner.builder = Builder(self.builder)
-        inner.symbols = Symbols(inner.builder, self.symbols)
+        inner.symbols = Symbols(self.symbols)
         return inner
 
     def run(self, module: torch.fx.GraphModule, arguments: Sequence[object]) -> list[Any]:
@@ -46,18 +62,20 @@ class Scope:
             if node.op == "get_attr":
                 self.values[node] = self.read_attribute(module, node)
             elif node.op == "call_function" and not _is_arithmetic_on_numbers(node):
-                self.check_can_convert(node)
-                self.values[node] = self.convert(node)
+                self.values[node] = self.convert(node, self.expansion_of(node))
         results = self._look_up(module.graph.output_node().args[0])
         return list(results) if isinstance(results, list | tuple) else [results]
 
     def read_attribute(self, module: torch.fx.GraphModule, node: torch.fx.Node) -> Any:
         held = operator.attrgetter(node.target)(module)
-        return self.constants.add(node.target, held) if isinstance(held, torch.Tensor) else held
+        return wrap(self.constants.add(node.target, held)) if isinstance(held, torch.Tensor) else held
 
-    def check_can_convert(self, node: torch.fx.Node) -> None:
-        if node.target is not operator.getitem and self._expand(node) is None and not _has_conversion(node):
+    def expansion_of(self, node: torch.fx.Node) -> torch.fx.GraphModule | None:
+        """What `convert` needs: None if the node has a conversion. It is an error if it has neither."""
+        expansion = self._expand(node)
+        if expansion is None and node.target is not operator.getitem and not _has_conversion(node):
             raise ModelError(f"there is no conversion for {node.target}")
+        return expansion
 
     def _beside(self) -> Scope:
         """For another graph's nodes in the same block."""
@@ -74,19 +92,19 @@ class Scope:
 
         return torch.fx.map_arg(argument, find)
 
-    def convert(self, node: torch.fx.Node) -> Any:
+    def convert(self, node: torch.fx.Node, expansion: torch.fx.GraphModule | None = None) -> Any:
         if node.target is operator.getitem:
             return self.values[node.args[0]][node.args[1]]
         origin = "/".join(filter(None, (module_path(node), node.name)))
-        self.builder.set_origin(origin)
+        self.set_origin(origin)
         try:
-            return self._conform(node, self._convert(node), node.meta.get("val"))
+            return self._conform(node, self._convert(node, expansion), node.meta.get("val"))
         except ModelError as error:
             raise ModelError(f'node "{origin}" ({node.target}) {error}') from None
 
-    def _convert(self, node: torch.fx.Node) -> Any:
-        if (graph := self._expand(node)) is not None:
-            results = self._beside().run(graph, self._look_up(node.all_input_nodes))
+    def _convert(self, node: torch.fx.Node, expansion: torch.fx.GraphModule | None) -> Any:
+        if expansion is not None:
+            results = self._beside().run(expansion, self._look_up(node.all_input_nodes))
             if not isinstance(node.meta.get("val"), list | tuple):
                 return results[0]
             # A definition need not give a result that only gradients use.
@@ -107,16 +125,18 @@ class Scope:
         if not isinstance(result, Value) or not isinstance(expected, torch.Tensor):
             return result
         if expected.is_complex():
-            return self.builder.cast(result, dtype_name(expected.dtype.to_real()))
-        if result.rank != expected.dim() or any(
+            return ops.cast(result, dtype_name(expected.dtype.to_real()))
+        if result.ndim != expected.dim() or any(
             isinstance(ours, int) and isinstance(theirs, int) and ours != theirs
             for ours, theirs in zip(result.shape, expected.shape, strict=True)
         ):
-            raise InternalError(f"{node.target} gave the shape {result.shape}, not {list(expected.shape)}")
+            raise InternalError(
+                f"{node.target} gave the shape {list(result.shape)}, not {list(expected.shape)}"
+            )
         for ours, theirs in zip(result.shape, expected.shape, strict=True):
             if self.symbols.unknowns(theirs) or node.meta.get("unbacked_bindings"):
                 self.symbols.unify(theirs, ours, "a size")
-        return self.builder.cast(result, dtype_name(expected.dtype))
+        return ops.cast(result, dtype_name(expected.dtype))
 
 
 def module_path(node: torch.fx.Node) -> str:

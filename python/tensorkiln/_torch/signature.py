@@ -6,11 +6,14 @@ from typing import Any
 import torch
 
 from .. import _compiler
-from .._compiler import MAX_SIZE, Value
+from .._compiler import MAX_SIZE
+from .._graph.step import current_graph, wrap
+from .._graph.types import Size
+from .._graph.value import Value
 from .._support.errors import InputError, ModelError
 from .graph import Scope
 from .symbols import INT64_RANGE
-from .tensors import Size, dtype_name
+from .tensors import dtype_name, read_size
 
 # For each axis of an input: a size to fix it at, a name, or None to leave it as it is.
 Dimensions = Sequence[int | str | None]
@@ -24,7 +27,7 @@ class Signature:
 
     def add(self, name: str, example: Any, wanted: Dimensions | None = None) -> Value:
         """Adds an input for a fake tensor or a symbolic number, which is passed as a tensor of rank 0."""
-        self._scope.builder.set_origin(name)
+        self._scope.set_origin(name)
         try:
             is_tensor = isinstance(example, torch.Tensor)
             self.inputs[name] = (
@@ -41,18 +44,15 @@ class Signature:
             self._dimension(name, axis, size, wanted[axis] if wanted else None)
             for axis, size in enumerate(example.shape)
         ]
-        return _compiler.parameter(name, dtype_name(example.dtype), shape)
+        return wrap(_compiler.parameter(name, dtype_name(example.dtype), shape))
 
     def _number(self, name: str, example: Any) -> Value:
         if isinstance(example, torch.SymFloat):
-            value = _compiler.parameter(name, "float64", [])
+            value = wrap(_compiler.parameter(name, "float64", []))
             self._scope.symbols.define_real(example, value)
             return value
-        value = _compiler.parameter(name, "int64", [])
-        lowest, highest = _bounds(example, *INT64_RANGE)
-        self._scope.symbols.unify(
-            example, self._scope.builder.read_sizes(value, lowest, highest)[0], "a value"
-        )
+        value = wrap(_compiler.parameter(name, "int64", []))
+        self._scope.symbols.unify(example, read_size(value, *_bounds(example, *INT64_RANGE)), "a value")
         return value
 
     def _dimension(self, name: str, axis: int, number: Any, wanted: int | str | None) -> Size:
@@ -75,6 +75,7 @@ class Signature:
         else:
             label = wanted or f"{name}_{axis}"
             size = self._named.setdefault(label, _compiler.symbol(label, lowest, highest))
+            current_graph().scope.learn([size])
         symbols.unify(number, size, f"along axis {axis} a size")
         return size
 

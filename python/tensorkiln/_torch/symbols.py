@@ -9,9 +9,13 @@ from typing import Any
 
 import torch
 
-from .._compiler import Builder, Value, size_max, size_min
+from .. import ops
+from .._compiler import size_max, size_min
+from .._graph.step import emit
+from .._graph.types import Size
+from .._graph.value import Value
 from .._support.errors import ModelError
-from .tensors import Size, scalar
+from .tensors import as_dtype, check, read_size
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -62,8 +66,7 @@ INT64_RANGE = -(2**63), 2**63 - 1
 class Symbols:
     """What PyTorch's symbols stand for in one block of the graph."""
 
-    def __init__(self, builder: Builder, outer: Symbols | None = None) -> None:
-        self._builder = builder
+    def __init__(self, outer: Symbols | None = None) -> None:
         self._sizes: dict[Any, Size] = dict(outer._sizes) if outer else {}
         self._reals: dict[Any, Value] = dict(outer._reals) if outer else {}
 
@@ -76,7 +79,7 @@ class Symbols:
         return all(symbol in self._sizes for symbol in expr.free_symbols)
 
     def define_real(self, number: torch.SymFloat, value: Value) -> None:
-        self._reals[number.node.expr] = self._builder.cast(value, "float64")
+        self._reals[number.node.expr] = as_dtype(value, "float64")
 
     def unify(self, number: Any, size: Size, what: str) -> None:
         """Makes `number` equal `size`: by solving for its unknown symbol, or else by a run-time check."""
@@ -91,7 +94,7 @@ class Symbols:
             self._sizes[symbol] = (size - self.size_of(offset)) // int(factor)
         expected = self.size(number)
         slack = _RELATIONS["Equality"](size - expected)
-        self._builder.require(slack, f"has {what} of {{}}, where the model needs {{}}", [size, expected])
+        check(slack, f"has {what} of {{}}, where the model needs {{}}", size, expected)
 
     def resolve(self, number: Any) -> Size | float | Value:
         """An integer as a size. Any other number that is not a constant becomes a tensor of rank 0."""
@@ -116,7 +119,7 @@ class Symbols:
         if name in _RELATIONS and all(side.is_integer for side in condition.args):
             return _RELATIONS[name](self.size_of(condition.lhs) - self.size_of(condition.rhs))
         if name in _RELATIONS:
-            return self._builder.read_sizes(self._builder.cast(self._truth(condition), "int64"), 0, 1)[0] - 1
+            return read_size(self._truth(condition), 0, 1) - 1
         if name in ("And", "Or"):
             return functools.reduce(size_min if name == "And" else size_max, map(self.slack, condition.args))
         if name == "Not":
@@ -126,14 +129,13 @@ class Symbols:
         raise ModelError(f"uses the condition {condition}, which is not supported")
 
     def _truth(self, condition: Any) -> Value:
-        apply, name = self._builder.apply, type(condition).__name__
+        name = type(condition).__name__
         if name not in _RELATIONS or all(side.is_integer for side in condition.args):
-            return apply("less_equal", [scalar("int64", 0), self._builder.sizes([self.slack(condition)], [])])
+            return as_dtype(self.slack(condition), "int64") >= 0
         if name in ("Equality", "Unequality"):
-            equal = apply("equal", [self._real(side) for side in condition.args])
-            return equal if name == "Equality" else apply("not", [equal])
-        sides = [self._real(condition.lts), self._real(condition.gts)]
-        return apply("less" if name.startswith("Strict") else "less_equal", sides)
+            return (ops.equal if name == "Equality" else ops.not_equal)(*map(self._real, condition.args))
+        lesser, greater = self._real(condition.lts), self._real(condition.gts)
+        return lesser < greater if name.startswith("Strict") else lesser <= greater
 
     def size_of(self, expr: Any) -> Size:
         name = type(expr).__name__
@@ -148,28 +150,27 @@ class Symbols:
         if name == "Piecewise" and [piece.expr for piece in expr.args] == [1, 0]:
             return size_min(size_max(self.slack(expr.args[0].cond) + 1, 0), 1)
         # What is left passes through floats, as a size scaled by 1.5 does.
-        whole = self._builder.cast(self._real_function(expr), "int64")
-        self._sizes[expr] = self._builder.read_sizes(whole, *INT64_RANGE)[0]
+        self._sizes[expr] = read_size(self._real_function(expr), *INT64_RANGE)
         return self._sizes[expr]
 
     def _real(self, expr: Any) -> Value:
         if expr.is_number:
-            return scalar("float64", float(expr))
+            return as_dtype(float(expr), "float64")
         if expr in self._reals:
             return self._reals[expr]
         if expr.is_integer:
-            return self._builder.cast(self._builder.sizes([self.size_of(expr)], []), "float64")
+            return as_dtype(self.size_of(expr), "float64")
         return self._real_function(expr)
 
     def _real_function(self, expr: Any) -> Value:
-        name, builder = type(expr).__name__, self._builder
+        name = type(expr).__name__
         operands = [self._real(operand) for operand in expr.args]
         if name == "ToFloat":
             return operands[0]
         if name in ("TruncToInt", "TruncToFloat"):
-            return builder.cast(builder.cast(operands[0], "int64"), "float64")
+            return as_dtype(as_dtype(operands[0], "int64"), "float64")
         if name not in _REAL_FUNCTIONS:
             raise ModelError(f"uses the number {expr}, which cannot be worked out from the inputs")
         if len(operands) == 1:
-            return builder.apply(_REAL_FUNCTIONS[name], operands)
-        return functools.reduce(lambda a, b: builder.apply(_REAL_FUNCTIONS[name], [a, b]), operands)
+            return emit(_REAL_FUNCTIONS[name], *operands)
+        return functools.reduce(functools.partial(emit, _REAL_FUNCTIONS[name]), operands)

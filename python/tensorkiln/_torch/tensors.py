@@ -1,14 +1,16 @@
-"""PyTorch's dtypes and tensors, as the builder takes them."""
+"""PyTorch's dtypes, numbers and tensors, as values of a graph."""
 
 from collections.abc import Mapping, Sequence
 
 import torch
 
-from .. import _compiler
-from .._compiler import Symbolic, Value
+from .. import _compiler, ops
+from .._compiler import Symbolic
+from .._graph.step import as_value, current_step, read_sizes, wrap
+from .._graph.types import Size, is_float
+from .._graph.value import Value
 from .._support.errors import ModelError
 
-Size = int | Symbolic
 Operand = Value | Size | float
 
 _NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64"
@@ -21,21 +23,43 @@ def dtype_name(dtype: torch.dtype) -> str:
     return DTYPES[dtype]
 
 
-def is_float(dtype: str) -> bool:
-    return "float" in dtype
+def as_dtype(operand: Operand, dtype: str) -> Value:
+    """Unlike the operators, it takes a number that does not fit: an integer wraps, and a float saturates."""
+    if isinstance(operand, Value | Symbolic):
+        return ops.cast(as_value(operand), dtype)
+    if isinstance(operand, complex):
+        raise ModelError(f"uses the complex number {operand}, which is not supported")
+    if isinstance(operand, int) and not is_float(dtype):
+        return wrap(_compiler.integer_scalar(dtype, (operand + 2**63) % 2**64 - 2**63))
+    return wrap(_compiler.real_scalar(dtype, float(operand)))
 
 
-def working_type(dtype: str) -> str:
-    """Like PyTorch, we do the arithmetic of 16-bit floats in float32 and round once."""
-    return "float32" if dtype.endswith("float16") else dtype
+def equals(operand: Operand | None, *numbers: float) -> bool:
+    """Whether it is one of the numbers in every run."""
+    return not isinstance(operand, Value) and operand in numbers
 
 
-def scalar(dtype: str, number: float) -> Value:
-    if isinstance(number, complex):
-        raise ModelError(f"uses the complex number {number}, which is not supported")
-    if isinstance(number, int) and not is_float(dtype):
-        return _compiler.integer_scalar(dtype, (number + 2**63) % 2**64 - 2**63)
-    return _compiler.real_scalar(dtype, float(number))
+def full(shape: Sequence[Size], operand: Operand, dtype: str) -> Value:
+    return ops.broadcast_to(as_dtype(operand, dtype), shape)
+
+
+def along(vector: Value, axis: int, rank: int) -> Value:
+    """A vector, reshaped to lie along one axis of a tensor of that rank."""
+    return ops.reshape(vector, [*vector.shape, *[1] * (rank - 1 - axis % rank)])
+
+
+def at_least_1d(x: Value) -> Value:
+    """PyTorch lets a tensor of rank 0 have an axis 0."""
+    return x if x.ndim > 0 else ops.reshape(x, [1])
+
+
+def read_size(x: Value, lowest: int, highest: int) -> Size:
+    return read_sizes(x, lowest, highest)[0]
+
+
+def check(slack: Size, message: str, *details: Size) -> None:
+    """Fails a run in which `slack` is negative. Even if it always is, its branch may never be taken."""
+    current_step().native.require(slack, message, details)
 
 
 class Constants:
@@ -44,9 +68,9 @@ class Constants:
     def __init__(self, copies: bool = True) -> None:
         self._copies = copies
         # The tensor is kept so that no other takes its address.
-        self._known: dict[object, tuple[torch.Tensor, Value]] = {}
+        self._known: dict[object, tuple[torch.Tensor, _compiler.Value]] = {}
 
-    def add(self, name: str, tensor: torch.Tensor) -> Value:
+    def add(self, name: str, tensor: torch.Tensor) -> _compiler.Value:
         if tensor.is_complex():
             tensor = torch.view_as_real(tensor.resolve_conj())
         if tensor.is_meta or tensor.layout != torch.strided or tensor.dtype not in DTYPES:
@@ -79,7 +103,7 @@ class WeightInputs:
         if name in self._taken:
             raise ModelError(f'the weight "{name}" cannot become an input, because an input has that name')
         if name not in self._inputs:
-            self._inputs[name] = _compiler.parameter(name, DTYPES[tensor.dtype], list(tensor.shape))
+            self._inputs[name] = wrap(_compiler.parameter(name, DTYPES[tensor.dtype], list(tensor.shape)))
         return self._inputs[name]
 
     def values(self) -> list[Value]:

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ... import _compiler
-from ..._compiler import Value
+from ... import _compiler, ops
+from ..._graph.value import Value
 from ..._support.errors import ModelError
 from .. import memory
 from ..graph import Scope
 from ..signature import Signature
 from ..symbols import SYMBOLIC
-from ..tensors import DTYPES, scalar
+from ..tensors import DTYPES, as_dtype
 from .expansions import Expansions
 
 
@@ -62,12 +62,13 @@ class Region:
         self._check_memory(node)
         if getattr(node.target, "overloadpacket", None) is torch.ops.aten.bernoulli:
             raise ModelError("it draws random numbers")
-        self._scope.check_can_convert(node)
-        for operand in node.all_input_nodes:
-            self._provide(operand)
-        for tensor in memory.tensors_of(node):
-            self._define_symbols(*tensor.shape)
-        result = self._scope.convert(node)
+        expansion = self._scope.expansion_of(node)
+        with self._scope.building():
+            for operand in node.all_input_nodes:
+                self._provide(operand)
+            for tensor in memory.tensors_of(node):
+                self._define_symbols(*tensor.shape)
+            result = self._scope.convert(node, expansion)
         parts = (user.args[1] for user in node.users if user.target is operator.getitem and user.users)
         if any(result[part] is None for part in parts):
             raise ModelError("one of its results has no conversion")
@@ -89,14 +90,14 @@ class Region:
         return bool(self.results) or self._has_checks
 
     def finish(self) -> _compiler.Module:
-        builder = self._scope.builder
-        outputs = {
-            f"result_{i}": builder.transpose(self._scope.values[node], memory.axis_order(node.meta["val"]))
-            for i, node in enumerate(self.results)
-        }
-        return builder.finish_module(
-            list(self._signature.inputs.values()), outputs or {"checked": scalar("bool", True)}
-        )
+        with self._scope.building():
+            outputs = {
+                f"result_{i}": ops.transpose(self._scope.values[node], memory.axis_order(node.meta["val"]))
+                for i, node in enumerate(self.results)
+            }
+            return self._scope.finish(
+                self._signature.inputs.values(), outputs or {"checked": as_dtype(True, "bool")}
+            )
 
     def _check_memory(self, node: Node) -> None:
         used = (each for each in (node, *node.all_input_nodes) if each.users and each.op != "get_attr")
@@ -136,7 +137,7 @@ class Region:
                     self._provide(source)
 
     def _add_tensor(self, node: Node) -> None:
-        example, builder = node.meta["val"], self._scope.builder
+        example = node.meta["val"]
         formulas = (
             size for size in example.shape if isinstance(size, SYMBOLIC) and not size.node.expr.is_Symbol
         )
@@ -145,8 +146,8 @@ class Region:
         in_order = example if order == sorted(order) else example.permute(order)
         value = self._add_input(node, in_order)
         # A dimension that is a formula came in as a symbol of its own.
-        value = builder.reshape(value, [self._scope.symbols.size(size) for size in in_order.shape])
-        self._scope.values[node] = builder.transpose(value, sorted(range(len(order)), key=order.__getitem__))
+        value = ops.reshape(value, [self._scope.symbols.size(size) for size in in_order.shape])
+        self._scope.values[node] = ops.transpose(value, sorted(range(len(order)), key=order.__getitem__))
 
     def _add_input(self, node: Node, example: Any) -> Value:
         value = self._signature.add(f"argument_{len(self.arguments)}", example)

@@ -3,33 +3,32 @@
 import math
 from typing import Any
 
-from ..._compiler import Value
+from ... import ops
+from ..._graph.step import dtype_of
+from ..._graph.value import Value
 from ..._support.errors import ModelError
 from ..call import Call, converts
 from ..errors import TRAINING_HINT
+from ..tensors import along, as_dtype, at_least_1d
 
 
 def _share_heads(call: Call, x: Value, query: Value) -> Value:
     """Repeats each head of keys or values for the query heads of its group."""
-    if x.rank < 3 or query.rank < 3 or x.shape[-3] in (1, query.shape[-3]) or query.shape[-3] == 1:
+    if x.ndim < 3 or query.ndim < 3 or x.shape[-3] in (1, query.shape[-3]) or query.shape[-3] == 1:
         return x
     *batch, heads, length, width = x.shape
     groups = [*batch, heads, query.shape[-3] // heads, length, width]
-    repeated = call.builder.broadcast_to(call.builder.unsqueeze(x, [-3]), groups)
-    return call.builder.reshape(repeated, [*batch, query.shape[-3], length, width])
+    repeated = ops.broadcast_to(ops.unsqueeze(x, [-3]), groups)
+    return ops.reshape(repeated, [*batch, query.shape[-3], length, width])
 
 
 def _scores(call: Call, query: Value, key: Value) -> Value:
     scale = call.options["scale"]
     if scale is None:
         width = query.shape[-1]
-        scale = (
-            max(width, 1) ** -0.5
-            if isinstance(width, int)
-            else call.apply("pow", call.value(width, "float64"), -0.5)
-        )
-    columns = call.builder.transpose(key, [*range(key.rank - 2), -1, -2])
-    return call.apply("mul", call.builder.matmul(query, columns), call.value(scale, query.dtype))
+        scale = max(width, 1) ** -0.5 if isinstance(width, int) else ops.pow(as_dtype(width, "float64"), -0.5)
+    columns = ops.transpose(key, [*range(key.ndim - 2), -1, -2])
+    return query @ columns * as_dtype(scale, dtype_of(query))
 
 
 def _attend(
@@ -38,28 +37,26 @@ def _attend(
     """The result, and the scores whose softmax weighs the values."""
     if dropout > 0:
         raise ModelError(f"applies dropout, as in training mode\n{TRAINING_HINT}")
-    builder, query = call.builder, call.promoted(query)
+    query = call.promoted(query)
     key, value = (_share_heads(call, call.promoted(x), query) for x in (key, value))
     scores = _scores(call, query, key)
-    zero = call.value(0, scores.dtype)
+    zero = as_dtype(0, dtype_of(scores))
     if mask is not None:
-        is_bool = mask.dtype == "bool"
-        mask = call.apply("select", mask, zero, -math.inf) if is_bool else call.value(mask, scores.dtype)
+        is_bool = dtype_of(mask) == "bool"
+        mask = ops.select(mask, zero, -math.inf) if is_bool else as_dtype(mask, dtype_of(scores))
     bias = mask
     if is_causal:
-        rows, columns = (builder.iota(size) for size in scores.shape[-2:])
-        is_visible = call.apply("less_equal", columns, call.along(rows, 0, 2))
-        bias = call.apply("select", is_visible, mask or zero, -math.inf)
-    scores = scores if bias is None else call.apply("add", scores, bias)
+        rows, columns = (call.builder.iota(size) for size in scores.shape[-2:])
+        is_visible = columns <= along(rows, 0, 2)
+        bias = ops.select(is_visible, zero if mask is None else mask, -math.inf)
+    scores = scores if bias is None else scores + bias
     # As in PyTorch's kernels, the weights are rounded to the type of the values.
-    result = builder.matmul(call.promoted(builder.softmax(scores, [-1])), value)
+    result = call.promoted(ops.softmax(scores, [-1])) @ value
     if mask is None or bias is None:
         return result, scores
     # A query that may see no key gives zeros, where softmax gives NaN.
-    is_blind = call.apply(
-        "equal", builder.reduce("reduce_max", call.at_least_1d(bias), [-1], True), -math.inf
-    )
-    return call.apply("select", is_blind, zero, result), scores
+    is_blind = ops.reduce_max(at_least_1d(bias), [-1], keep_dims=True) == -math.inf
+    return ops.select(is_blind, zero, result), scores
 
 
 @converts("scaled_dot_product_attention")
@@ -73,8 +70,8 @@ def _flash_attention(
 ) -> list[Value]:
     """torch.compile gives this form. Gradients need its second result, the log of softmax's divisor."""
     result, scores = _attend(call, query, key, value, call.options["attn_mask"], dropout, is_causal)
-    builder, highest = call.builder, call.builder.reduce("reduce_max", scores, [-1], True)
-    total = builder.reduce("reduce_sum", call.apply("exp", call.apply("sub", scores, highest)), [-1], True)
-    log_sum = call.apply("add", highest, call.apply("log", total))
-    log_sum = call.apply("select", call.apply("equal", highest, -math.inf), 0, log_sum)
-    return [result, builder.reshape(log_sum, log_sum.shape[:-1])]
+    highest = ops.reduce_max(scores, [-1], keep_dims=True)
+    total = ops.reduce_sum(ops.exp(scores - highest), [-1], keep_dims=True)
+    log_sum = highest + ops.log(total)
+    log_sum = ops.select(highest == -math.inf, 0, log_sum)
+    return [result, ops.reshape(log_sum, log_sum.shape[:-1])]

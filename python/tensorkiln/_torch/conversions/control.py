@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 
-from ... import _compiler
-from ..._compiler import MAX_SIZE, Block, Value
+from ... import ops
+from ..._graph.step import dtype_of
+from ..._graph.value import Value
 from ..._support.errors import ModelError
 from ..call import Call, converts
 from ..symbols import INT64_RANGE
-from ..tensors import Operand
+from ..tensors import Operand, as_dtype, check, read_size
 
 
 def _tensors(results: Sequence[object]) -> list[Value]:
@@ -20,40 +21,38 @@ def _tensors(results: Sequence[object]) -> list[Value]:
     return values
 
 
-def _flag(call: Call, condition: Operand) -> Value:
-    return call.builder.reshape(call.value(condition, "bool"), [])
+def _flag(condition: Operand) -> Value:
+    return ops.reshape(as_dtype(condition, "bool"), [])
 
 
 @converts("higher_order.cond")
-def _cond(call: Call, condition: Operand, then: Any, otherwise: Any, operands: list[object]) -> list[Value]:
-    def block(branch: torch.fx.GraphModule) -> Block:
-        scope = call.scope.nested()
-        return scope.builder.finish_block([], _tensors(scope.run(branch, operands)))
-
-    return call.builder.branch(_flag(call, condition), block(then), block(otherwise))
+def _cond(call: Call, condition: Operand, then: Any, otherwise: Any, operands: list[object]) -> Any:
+    return call.builder.if_else(
+        _flag(condition),
+        lambda: _tensors(call.scope.nested().run(then, operands)),
+        lambda: _tensors(call.scope.nested().run(otherwise, operands)),
+    )
 
 
 @converts("higher_order.while_loop")
-def _while_loop(call: Call, test: Any, body: Any, carried: list[object], fixed: list[object]) -> list[Value]:
-    initial = [_flag(call, call.scope.run(test, [*carried, *fixed])[0]), *_tensors(carried)]
-    parameters = [_compiler.parameter("", value.dtype, value.shape) for value in initial]
-    inner = Call(call.scope.nested(), call.node, {})
-    results = _tensors(inner.scope.run(body, [*parameters[1:], *fixed]))
-    results = [inner.builder.broadcast_to(x, old.shape) for x, old in zip(results, initial[1:], strict=True)]
-    proceed = _flag(inner, inner.scope.run(test, [*results, *fixed])[0])
-    block = inner.builder.finish_block(parameters, [proceed, *results])
-    return call.builder.loop(_compiler.trip_index(MAX_SIZE), initial, block, True)[1:]
+def _while_loop(call: Call, test: Any, body: Any, carried: list[object], fixed: list[object]) -> Any:
+    def run(graph: Any, state: Sequence[Value]) -> list[Any]:
+        return call.scope.nested().run(graph, [*state, *fixed])
+
+    def following(state: Sequence[Value]) -> list[Value]:
+        pairs = zip(_tensors(run(body, state)), state, strict=True)
+        return [ops.broadcast_to(new, old.shape) for new, old in pairs]
+
+    return call.builder.while_loop(lambda state: _flag(run(test, state)[0]), following, _tensors(carried))
 
 
 @converts("_local_scalar_dense")
 def _item(call: Call, x: Value) -> object:
-    number, x = call.node.meta["val"], call.builder.reshape(x, [])
+    number, x = call.node.meta["val"], ops.reshape(x, [])
     if isinstance(number, torch.SymFloat):
         call.scope.symbols.define_real(number, x)
     elif not isinstance(number, float):
-        (size,) = call.builder.read_sizes(
-            call.value(x, "int64"), *((0, 1) if x.dtype == "bool" else INT64_RANGE)
-        )
+        size = read_size(x, *((0, 1) if dtype_of(x) == "bool" else INT64_RANGE))
         call.scope.symbols.unify(number, size, "a value")
     return number
 
@@ -66,18 +65,15 @@ def _fails(message: str) -> str:
 @converts("_assert_scalar")
 def _assert_scalar(call: Call, _condition: object, message: str) -> None:
     condition = call.example(0)
-    slack = (
-        call.scope.symbols.slack(condition.node.expr)
-        if isinstance(condition, torch.SymBool)
-        else bool(condition) - 1
+    is_symbolic = isinstance(condition, torch.SymBool)
+    check(
+        call.scope.symbols.slack(condition.node.expr) if is_symbolic else bool(condition) - 1, _fails(message)
     )
-    call.builder.require(slack, _fails(message), [])
 
 
 @converts("_assert_async _assert_async.msg")
-def _assert_tensor(call: Call, condition: Value, message: str = "its condition is false") -> None:
-    (holds,) = call.builder.read_sizes(call.value(_flag(call, condition), "int64"), 0, 1)
-    call.builder.require(holds - 1, _fails(message), [])
+def _assert_tensor(_call: Call, condition: Value, message: str = "its condition is false") -> None:
+    check(read_size(_flag(condition), 0, 1) - 1, _fails(message))
 
 
 @converts("_assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size")

@@ -1,40 +1,43 @@
 """New tensors, and copies."""
 
-from ..._compiler import Value
+from ... import ops
+from ..._graph.step import dtype_of
+from ..._graph.types import is_float
+from ..._graph.value import Value
 from ..call import Call, converts
-from ..tensors import Operand, is_float
+from ..tensors import Operand, as_dtype, equals, full
 
 
 @converts("alias clone detach lift_fresh_copy _to_copy prims.convert_element_type prims.copy_strided")
 def _same(call: Call, x: Value, *_: object) -> Value:
     """PyTorch takes a float to a narrow integer through a wide one, so it wraps where we would saturate."""
-    return call.value(x, "int64") if is_float(x.dtype) and call.dtype in ("uint8", "int8", "int16") else x
+    return as_dtype(x, "int64") if is_float(dtype_of(x)) and call.dtype in ("uint8", "int8", "int16") else x
 
 
 @converts("full full_like fill.Scalar fill.Tensor copy")
 def _fill(call: Call, _like: object, content: Operand, *_: object) -> Value:
-    if isinstance(content, Value) and content.rank > call.result.dim():
-        content = call.builder.reshape(content, content.shape[content.rank - call.result.dim() :])
-    return call.full(call.shape, _same(call, content) if isinstance(content, Value) else content, call.dtype)
+    if isinstance(content, Value) and content.ndim > call.result.dim():
+        content = ops.reshape(content, content.shape[content.ndim - call.result.dim() :])
+    return full(call.shape, _same(call, content) if isinstance(content, Value) else content, call.dtype)
 
 
 @converts("scalar_tensor")
 def _scalar(call: Call, number: Operand) -> Value:
-    return call.value(number, call.dtype)
+    return as_dtype(number, call.dtype)
 
 
 @converts("empty.memory_format empty_strided empty_permuted empty_like new_empty_strided")
 def _empty(call: Call, *_: object) -> Value:
-    return call.full(call.shape, 0, call.dtype)
+    return full(call.shape, 0, call.dtype)
 
 
 @converts("arange.start_step")
 def _arange(call: Call, start: Operand, _end: Operand, step: Operand) -> Value:
     dtype = "float64" if is_float(call.dtype) else "int64"
-    result = call.value(call.builder.iota(call.shape[0]), dtype)
-    if step != 1:
-        result = call.apply("mul", result, call.value(step, dtype))
-    return result if start == 0 else call.apply("add", result, call.value(start, dtype))
+    result = as_dtype(call.builder.iota(call.shape[0]), dtype)
+    if not equals(step, 1):
+        result = result * as_dtype(step, dtype)
+    return result if equals(start, 0) else result + as_dtype(start, dtype)
 
 
 @converts("prims.iota")

@@ -5,11 +5,14 @@ from typing import TypeVar
 
 import torch
 
-from ..._compiler import Value, Window
+from ... import ops
+from ..._graph.step import dtype_of
+from ..._graph.types import Size, working_type
+from ..._graph.value import Value
 from ..._support.errors import ModelError
 from ..call import Call, converts
 from ..errors import TRAINING_HINT
-from ..tensors import Operand, Size, working_type
+from ..tensors import Operand, along, as_dtype, equals, full
 
 _Item = TypeVar("_Item")
 
@@ -28,24 +31,23 @@ def fixed(sizes: Sequence[Size], what: str) -> list[int]:
 
 @converts("mm bmm matmul")
 def _matmul(call: Call, a: Value, b: Value) -> Value:
-    return call.builder.matmul(a, b)
+    return a @ b
 
 
 @converts("linear")
 def _linear(call: Call, x: Value, weight: Value, bias: Value | None) -> Value:
-    columns = call.builder.transpose(call.promoted(weight), range(weight.rank)[::-1])
-    product = call.builder.matmul(call.promoted(x), columns)
-    return product if bias is None else call.apply("add", product, call.promoted(bias))
+    product = call.promoted(x) @ call.promoted(weight).T
+    return product if bias is None else product + call.promoted(bias)
 
 
 @converts("addmm")
 def _addmm(call: Call, bias: Value, a: Value, b: Value) -> Value:
     def scaled(x: Value, factor: Operand) -> Value:
-        return x if factor == 1 else call.apply("mul", x, call.value(factor, x.dtype))
+        return x if equals(factor, 1) else x * as_dtype(factor, dtype_of(x))
 
-    product = scaled(call.builder.matmul(call.promoted(a), call.promoted(b)), call.options["alpha"])
+    product = scaled(call.promoted(a) @ call.promoted(b), call.options["alpha"])
     beta = call.options["beta"]
-    return product if beta == 0 else call.apply("add", product, scaled(call.promoted(bias), beta))
+    return product if equals(beta, 0) else product + scaled(call.promoted(bias), beta)
 
 
 @converts("convolution _convolution _convolution.deprecated")
@@ -62,48 +64,48 @@ def _convolution(
     groups: Size,
     *_library_flags: bool,
 ) -> Value:
-    rank = x.rank - 2
-    before = after = per_axis(padding, rank)
-    if transposed:
-        after = [pad - extra for pad, extra in zip(before, per_axis(output_padding, rank), strict=True)]
-    strides, dilations = (
-        fixed(per_axis(stride, rank), "a stride"),
-        fixed(per_axis(dilation, rank), "a dilation"),
-    )
-    convolve = call.builder.conv_transpose if transposed else call.builder.conv
-    return convolve(
-        x, weight, bias, Window(strides, dilations, before, after), *fixed([groups], "a group count")
+    rank = x.ndim - 2
+    extras = per_axis(output_padding if transposed else [0], rank)
+    return (ops.conv_transpose if transposed else ops.conv)(
+        x,
+        weight,
+        bias,
+        strides=fixed(per_axis(stride, rank), "a stride"),
+        padding=[(pad, pad - extra) for pad, extra in zip(per_axis(padding, rank), extras, strict=True)],
+        dilations=fixed(per_axis(dilation, rank), "a dilation"),
+        groups=fixed([groups], "a group count")[0],
     )
 
 
 def _statistics(call: Call, x: Value, axes: Sequence[int], epsilon: float) -> list[Value]:
     """The mean and the reciprocal deviation, which follow a normalisation's result. Few models use them."""
-    builder, x = call.builder, call.value(x, working_type(x.dtype))
-    mean = builder.reduce("reduce_mean", x, axes, True)
-    centered = call.apply("sub", x, mean)
-    variance = builder.reduce("reduce_mean", call.apply("mul", centered, centered), axes, True)
-    reciprocal = call.apply("div", 1, call.apply("sqrt", call.apply("add", variance, epsilon)))
+    x = as_dtype(x, working_type(dtype_of(x)))
+    mean = ops.reduce_mean(x, axes, keep_dims=True)
+    centered = x - mean
+    variance = ops.reduce_mean(centered * centered, axes, keep_dims=True)
+    reciprocal = ops.rsqrt(variance + epsilon)
     shape = call.shape_of(call.node.meta["val"][1])
-    return [builder.reshape(mean, shape), builder.reshape(reciprocal, shape)]
+    return [ops.reshape(mean, shape), ops.reshape(reciprocal, shape)]
 
 
-def _scale_and_bias(call: Call, x: Value, scale: Value | None, bias: Value | None) -> tuple[Value, Value]:
-    return scale or call.full(x.shape[1:2], 1, x.dtype), bias or call.full(x.shape[1:2], 0, x.dtype)
+def _scale_and_bias(x: Value, scale: Value | None, bias: Value | None) -> tuple[Value, Value]:
+    ones, zeros = (full(x.shape[1:2], number, dtype_of(x)) for number in (1, 0))
+    return ones if scale is None else scale, zeros if bias is None else bias
 
 
 @converts("native_layer_norm")
 def _layer_norm(
     call: Call, x: Value, shape: list[Size], scale: Value | None, bias: Value | None, epsilon: float
 ) -> list[Value]:
-    axes = range(x.rank - len(shape), x.rank)
-    return [call.builder.layer_norm(x, scale, bias, axes, epsilon), *_statistics(call, x, axes, epsilon)]
+    axes = range(x.ndim - len(shape), x.ndim)
+    return [ops.layer_norm(x, scale, bias, axes=axes, epsilon=epsilon), *_statistics(call, x, axes, epsilon)]
 
 
 @converts("rms_norm")
 def _rms_norm(call: Call, x: Value, shape: list[Size], scale: Value | None, epsilon: float | None) -> Value:
     if epsilon is None:
-        epsilon = torch.finfo(getattr(torch, working_type(x.dtype))).eps
-    return call.builder.rms_norm(x, scale, range(x.rank - len(shape), x.rank), epsilon)
+        epsilon = torch.finfo(getattr(torch, working_type(dtype_of(x)))).eps
+    return ops.rms_norm(x, scale, axes=range(-len(shape), 0), epsilon=epsilon)
 
 
 @converts("native_group_norm")
@@ -118,8 +120,8 @@ def _group_norm(
     groups: int,
     epsilon: float,
 ) -> list[Value]:
-    result = call.builder.group_norm(x, *_scale_and_bias(call, x, scale, bias), groups, epsilon)
-    grouped = call.builder.reshape(x, [batch, groups, channels // groups * area])
+    result = ops.group_norm(x, *_scale_and_bias(x, scale, bias), groups, epsilon=epsilon)
+    grouped = ops.reshape(x, [batch, groups, channels // groups * area])
     return [result, *_statistics(call, grouped, [2], epsilon)]
 
 
@@ -134,8 +136,8 @@ def _batch_norm(
     _momentum: float,
     epsilon: float,
 ) -> list[Value]:
-    result = call.builder.batch_norm(x, *_scale_and_bias(call, x, scale, bias), mean, variance, epsilon)
-    return [result, *(call.full(call.shape_of(unused), 0, x.dtype) for unused in call.node.meta["val"][1:])]
+    result = ops.batch_norm(x, *_scale_and_bias(x, scale, bias), mean, variance, epsilon=epsilon)
+    return [result, *(full(call.shape_of(unused), 0, dtype_of(x)) for unused in call.node.meta["val"][1:])]
 
 
 @converts("_native_batch_norm_legit.no_stats")
@@ -149,9 +151,9 @@ def _batch_norm_of_batch(
     epsilon: float,
 ) -> list[Value]:
     """Instance normalisation arrives as this."""
-    axes = [0, *range(2, x.rank)]
-    scale, bias = (vector and call.along(vector, 1, x.rank) for vector in (scale, bias))
-    return [call.builder.layer_norm(x, scale, bias, axes, epsilon), *_statistics(call, x, axes, epsilon)]
+    axes = [0, *range(2, x.ndim)]
+    scale, bias = (None if vector is None else along(vector, 1, x.ndim) for vector in (scale, bias))
+    return [ops.layer_norm(x, scale, bias, axes=axes, epsilon=epsilon), *_statistics(call, x, axes, epsilon)]
 
 
 @converts("_native_batch_norm_legit_functional")
@@ -175,7 +177,7 @@ def _batch_norm_with_update(
 def _dropout(call: Call, x: Value, probability: float, training: bool | None) -> list[Value]:
     if training is not False and probability > 0:
         raise ModelError(f"is in training mode\n{TRAINING_HINT}")
-    return [x, call.full(x.shape, True, "bool")]
+    return [x, full(x.shape, True, "bool")]
 
 
 @converts("bernoulli.p")

@@ -2,25 +2,30 @@
 
 import functools
 import math
+from typing import Any
 
-from ..._compiler import Value, size_max
+from ... import ops
+from ..._compiler import size_max
+from ..._graph.step import dtype_of
+from ..._graph.types import working_type
+from ..._graph.value import Value
 from ..call import Call, converts
-from ..tensors import working_type
+from ..tensors import as_dtype, at_least_1d
 
 Axes = list[int] | int | None
 
 
 def _axes(x: Value, axes: Axes) -> list[int]:
     """An empty list means every axis."""
-    if axes is None or axes == [] or x.rank == 0:
-        return list(range(x.rank))
+    if axes is None or axes == [] or x.ndim == 0:
+        return list(range(x.ndim))
     return [axes] if isinstance(axes, int) else list(axes)
 
 
-def _reduce(op: str, call: Call, x: Value, axes: Axes = None, keep: bool = False) -> Value:
+def _reduce(op: str, call: Call, x: Value, axes: Axes = None, keep: bool = False) -> Any:
     if call.dtype == "bool":
         op = "reduce_any" if op in ("reduce_sum", "reduce_max") else "reduce_all"
-    return call.builder.reduce(op, call.value(x, call.dtype), _axes(x, axes), keep)
+    return getattr(ops, op)(as_dtype(x, call.dtype), _axes(x, axes), keep_dims=keep)
 
 
 for _names, _op in {
@@ -35,16 +40,14 @@ for _names, _op in {
 
 @converts("any any.dim any.dims")
 def _any(call: Call, x: Value, axes: Axes = None, keep: bool = False) -> Value:
-    return call.builder.reduce(
-        "reduce_any", call.value(x, "bool"), [] if axes == [] else _axes(x, axes), keep
-    )
+    return ops.reduce_any(as_dtype(x, "bool"), [] if axes == [] else _axes(x, axes), keep_dims=keep)
 
 
 def _position(op: str, call: Call, x: Value, axis: int | None, keep: bool) -> Value:
-    if axis is None or x.rank == 0:
-        x, axis = call.builder.reshape(x, [math.prod(x.shape)]), 0
-    x = call.value(x, "uint8") if x.dtype == "bool" else x
-    return call.builder.reshape(call.builder.arg_reduce(f"arg_{op}", x, axis, keep), call.shape)
+    if axis is None or x.ndim == 0:
+        x, axis = ops.reshape(x, [math.prod(x.shape)]), 0
+    x = as_dtype(x, "uint8") if dtype_of(x) == "bool" else x
+    return ops.reshape(getattr(ops, f"arg_{op}")(x, axis, keep_dims=keep), call.shape)
 
 
 def _extreme(op: str, call: Call, x: Value, axis: int, keep: bool) -> list[Value]:
@@ -58,15 +61,14 @@ for _op in ("min", "max"):
 
 def _spread(is_root: bool, call: Call, x: Value, axes: Axes) -> Value:
     """As in PyTorch, in a wider type: equal elements give exactly 0, and no square overflows."""
-    x, reduced = call.value(x, "float32" if x.dtype == "float16" else "float64"), _axes(x, axes)
-    centered = call.apply("sub", x, call.builder.reduce("reduce_mean", x, reduced, True))
-    squares = call.apply("mul", centered, centered)
-    total = call.builder.reduce("reduce_sum", squares, reduced, call.options["keepdim"])
+    x, reduced = as_dtype(x, "float32" if dtype_of(x) == "float16" else "float64"), _axes(x, axes)
+    centered = x - ops.reduce_mean(x, reduced, keep_dims=True)
+    total = ops.reduce_sum(centered * centered, reduced, keep_dims=call.options["keepdim"])
     correction = call.options["correction"]
-    count = call.value(size_max(math.prod(x.shape[axis] for axis in reduced), 0), x.dtype)
-    freedom = call.apply("sub", count, 1 if correction is None else correction)
-    variance = call.apply("div", total, call.apply("max", freedom, 0))
-    return call.apply("sqrt", variance) if is_root else variance
+    count = as_dtype(size_max(math.prod(x.shape[axis] for axis in reduced), 0), dtype_of(x))
+    freedom = count - (1 if correction is None else correction)
+    variance = total / ops.max(freedom, 0)
+    return ops.sqrt(variance) if is_root else variance
 
 
 def _spread_and_mean(is_root: bool, call: Call, x: Value, axes: Axes) -> list[Value]:
@@ -80,17 +82,17 @@ for _name in ("var", "std"):
 
 @converts("_softmax")
 def _softmax(call: Call, x: Value, axis: int, _widen: bool) -> Value:
-    return call.builder.softmax(call.value(x, call.dtype), _axes(x, axis))
+    return ops.softmax(as_dtype(x, call.dtype), _axes(x, axis))
 
 
 @converts("_log_softmax")
 def _log_softmax(call: Call, x: Value, axis: int, _widen: bool) -> Value:
-    return call.builder.log_softmax(call.value(x, working_type(call.dtype)), _axes(x, axis))
+    return ops.log_softmax(as_dtype(x, working_type(call.dtype)), _axes(x, axis))
 
 
 def _scan(op: str, call: Call, x: Value, axis: int) -> Value:
-    totals = call.builder.scan(op, call.at_least_1d(call.promoted(call.value(x, call.dtype))), axis)
-    return call.builder.reshape(totals, x.shape)
+    totals = getattr(ops, op)(at_least_1d(call.promoted(as_dtype(x, call.dtype))), axis)
+    return ops.reshape(totals, x.shape)
 
 
 converts("cumsum")(functools.partial(_scan, "cum_sum"))

@@ -8,11 +8,17 @@ import torch
 from torch._prims_common import is_contiguous_for_memory_format_or_false
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ..._compiler import Value, size_max, size_min
+from ... import ops
+from ..._compiler import Builder as Native
+from ..._compiler import size_max, size_min
+from ..._graph.step import dtype_of, native
+from ..._graph.types import Size, is_float
+from ..._graph.value import Value
 from ..._support.errors import ModelError
 from ..call import Call, converts
-from ..tensors import Operand, Size, is_float
+from ..tensors import as_dtype, equals
 
+_MODES, _PADDINGS = ("linear", "nearest", "cubic"), ("zeros", "border", "reflection")
 _SLOPE = -0.75
 _ANTIALIASED_SLOPE = -0.5
 # The largest height plus width of a result that PyTorch takes for small.
@@ -22,19 +28,20 @@ SMALL_IMAGE = 128
 def _by_axis(x: Value, given: tuple[Any, ...]) -> list[tuple[int, Any]]:
     """The scale factor of each spatial axis, or None. The "vec" overloads have them as one optional list."""
     if len(given) == 1 and not isinstance(given[0], float | Value):
-        given = given[0] or (None,) * (x.rank - 2)
+        given = given[0] or (None,) * (x.ndim - 2)
+    given = tuple(None if equals(factor, 0) else factor for factor in given)
     # The last axis is the dearest to gather along, so it goes first, while an enlarged result is still small.
     return list(enumerate(given, 2))[::-1]
 
 
-def _step(call: Call, old: Size, new: Size, factor: float | Value | None, dtype: str) -> Value:
+def _step(old: Size, new: Size, factor: float | Value | None, dtype: str) -> Value:
     """The distance on the old axis between neighbours on the new one."""
-    if factor:
-        return call.value(call.apply("div", 1, call.value(factor, "float64")), dtype)
-    return call.apply("div", call.value(old, dtype), call.value(size_max(new, 1), dtype))
+    if factor is not None:
+        return as_dtype(1 / as_dtype(factor, "float64"), dtype)
+    return as_dtype(old, dtype) / as_dtype(size_max(new, 1), dtype)
 
 
-def _takes_shortcuts(call: Call) -> Operand:
+def _takes_shortcuts(call: Call) -> Size:
     """1 where PyTorch uses its kernel for small or channels-last images, and otherwise 0.
 
     That kernel always works in float32, and for "nearest" it ignores the factor if a size stays or doubles.
@@ -54,66 +61,68 @@ def has_many_channels_last(x: torch.Tensor) -> bool:
     return bool(is_contiguous_for_memory_format_or_false(x, memory_format=layout))
 
 
-def _only_repeats(times: int, factor: object) -> bool:
+def _only_repeats(times: int, factor: Any) -> bool:
     """A step that float32 rounds down, as it does 1 / 41, falls short of some pixels."""
-    return times > 0 and factor in (None, times) and float(np.float32(1 / times)) >= 1 / times
+    is_exact = times > 0 and float(np.float32(1 / times)) >= 1 / times
+    return is_exact and (factor is None or equals(factor, times))
 
 
 def _nearest(offset: float, call: Call, x: Value, _sizes: object, *factors: Any) -> Value:
-    shortcuts, dtype = _takes_shortcuts(call), "float64" if x.dtype == "float64" else "float32"
+    shortcuts, dtype = _takes_shortcuts(call), "float64" if dtype_of(x) == "float64" else "float32"
     for axis, factor in _by_axis(x, factors):
         old, new = x.shape[axis], call.shape[axis]
         times = new // old
         is_shortcut = shortcuts == 1 and not offset and times in (1, 2)
         if isinstance(times, int) and new == old * times and (is_shortcut or _only_repeats(times, factor)):
-            x = call.builder.repeat_each(x, axis, times, new)
+            x = ops.repeat_each(x, times, axis)
             continue
         positions = _nearest_positions(call, old, new, factor, offset, dtype)
         if shortcuts != 0:
             short = _nearest_positions(call, old, new, factor, offset, "float32")
             for multiple in () if offset else (1, 2):
-                is_multiple = call.apply("equal", call.value(new, "int64"), old * multiple)
-                repeated = call.apply("div", call.builder.iota(new), multiple)
-                short = call.apply("select", is_multiple, repeated, short)
-            positions = call.apply("select", call.value(shortcuts, "bool"), short, positions)
-        x = call.builder.gather(x, call.apply("min", positions, old - 1), axis)
+                is_multiple = as_dtype(new, "int64") == old * multiple
+                short = ops.select(is_multiple, call.builder.iota(new) / multiple, short)
+            positions = ops.select(as_dtype(shortcuts, "bool"), short, positions)
+        x = ops.gather(x, ops.min(positions, old - 1), axis)
     return x
 
 
 def _nearest_positions(call: Call, old: Size, new: Size, factor: Any, offset: float, dtype: str) -> Value:
-    centres = call.apply("add", call.value(call.builder.iota(new), dtype), offset)
-    coordinates = call.apply("mul", centres, _step(call, old, new, factor, dtype))
-    return call.value(call.value(coordinates, "float32"), "int64")
+    centres = as_dtype(call.builder.iota(new), dtype) + offset
+    coordinates = centres * _step(old, new, factor, dtype)
+    return as_dtype(as_dtype(coordinates, "float32"), "int64")
 
 
 def _interpolate(
     cubic: bool, antialias: bool, call: Call, x: Value, _sizes: object, align_corners: bool, *factors: Any
 ) -> Value:
-    if not is_float(x.dtype):
-        raise ModelError(f"interpolates {x.dtype}, but only floats are supported")
+    if not is_float(dtype_of(x)):
+        raise ModelError(f"interpolates {dtype_of(x)}, but only floats are supported")
     x, radius = call.promoted(x), 2 if cubic else 1
     for axis, factor in _by_axis(x, factors):
         old, new = x.shape[axis], call.shape[axis]
         # Only plain bicubic interpolation heeds a factor that leaves the size as it is.
         heeds_factor = cubic and not antialias
-        if old == new and not (factor and heeds_factor):
+        if old == new and (factor is None or not heeds_factor):
             continue
         if align_corners:
-            step = _step(call, (old - 1) * size_min(new - 1, 1), new - 1, None, x.dtype)
+            step = _step((old - 1) * size_min(new - 1, 1), new - 1, None, dtype_of(x))
         else:
-            step = _step(call, old, new, factor, x.dtype)
-        if factor and not heeds_factor:
-            step = call.apply("select", call.apply("equal", call.value(old, "int64"), new), 1, step)
+            step = _step(old, new, factor, dtype_of(x))
+        if factor is not None and not heeds_factor:
+            step = ops.select(as_dtype(old, "int64") == new, 1, step)
         half = 0 if align_corners and not antialias else 0.5
-        centres = call.apply("add", call.value(call.builder.iota(new), x.dtype), half)
-        coordinates = call.apply("sub", call.apply("mul", centres, step), half)
+        centres = as_dtype(call.builder.iota(new), dtype_of(x)) + half
+        coordinates = centres * step - half
         if antialias:
-            sharpness = call.apply("div", 1, call.apply("max", step, 1))
+            sharpness = 1 / ops.max(step, 1)
             reach = radius * (old // size_max(new - 1, 1) + 1) + 1
-            x = call.builder.resample(x, axis, coordinates, cubic, _ANTIALIASED_SLOPE, sharpness, reach, True)
+            x = native(
+                Native.resample, x, axis, coordinates, cubic, _ANTIALIASED_SLOPE, sharpness, reach, True
+            )
         else:
-            x = call.builder.resample(
-                x, axis, coordinates, cubic, _SLOPE, call.value(1, x.dtype), radius, False
+            x = native(
+                Native.resample, x, axis, coordinates, cubic, _SLOPE, as_dtype(1, dtype_of(x)), radius, False
             )
     return x
 
@@ -134,25 +143,24 @@ for _name, _conversion in {
 def _reflected_centres(call: Call, x: Value, grid: Value) -> Value:
     """PyTorch reflects and then rounds. ONNX, and so the native operator, does the reverse: ties differ."""
     grid = call.promoted(grid)
-    sizes = call.value(call.builder.sizes(x.shape[:1:-1], [x.rank - 2]), grid.dtype)
-    period = call.apply("mul", sizes, 2)
-    scaled = call.apply("mul", call.apply("add", grid, 1), call.apply("mul", sizes, 0.5))
-    from_edge = call.apply("add", call.apply("sub", scaled, 0.5), 0.5)
-    phase = call.apply("rem", call.apply("abs", from_edge), period)
-    reflected = call.apply("min", phase, call.apply("sub", period, phase))
-    pixels = call.apply("round", call.apply("sub", reflected, 0.5))
-    return call.apply("sub", call.apply("div", call.apply("add", call.apply("mul", pixels, 2), 1), sizes), 1)
+    sizes = as_dtype(call.builder.constant(x.shape[:1:-1]), dtype_of(grid))
+    period = sizes * 2
+    scaled = (grid + 1) * (sizes * 0.5)
+    from_edge = scaled - 0.5 + 0.5
+    phase = ops.rem(ops.abs(from_edge), period)
+    reflected = ops.min(phase, period - phase)
+    pixels = ops.round(reflected - 0.5)
+    return (pixels * 2 + 1) / sizes - 1
 
 
 @converts("grid_sampler grid_sampler_2d grid_sampler_3d")
 def _grid_sample(call: Call, x: Value, grid: Value, mode: int, padding: int, align_corners: bool) -> Value:
-    modes, paddings = ("linear", "nearest", "cubic"), ("zeros", "border", "reflection")
-    if (modes[mode], paddings[padding], align_corners) == ("nearest", "reflection", False):
-        return call.builder.grid_sample(x, _reflected_centres(call, x, grid), "nearest", "border", False)
-    return call.builder.grid_sample(x, grid, modes[mode], paddings[padding], align_corners)
+    options: Any = {"mode": _MODES[mode], "padding": _PADDINGS[padding], "align_corners": align_corners}
+    if tuple(options.values()) == ("nearest", "reflection", False):
+        grid, options["padding"] = _reflected_centres(call, x, grid), "border"
+    return ops.grid_sample(x, grid, **options)
 
 
 @converts("affine_grid_generator")
 def _affine_grid(call: Call, maps: Value, _sizes: object, align_corners: bool) -> Value:
-    attributes = {"sizes": call.shape[1:-1], "align_corners": int(align_corners)}
-    return call.builder.add("affine_grid", [maps], attributes)[0]
+    return ops.affine_grid(maps, call.shape[1:-1], align_corners=align_corners)

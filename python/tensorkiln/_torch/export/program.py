@@ -9,14 +9,16 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from ... import _compiler
-from ..._compiler import Symbolic, Value, size_max
+from ..._compiler import Symbolic, size_max
+from ..._graph.step import wrap
+from ..._graph.value import Value
 from ..._support.errors import InputError, ModelError
 from .. import decompositions
 from ..errors import TRAINING_HINT, pytorch_errors
 from ..graph import Scope, check_support
 from ..signature import Dimensions, Signature
 from ..symbols import SYMBOLIC
-from ..tensors import Constants, WeightInputs, scalar
+from ..tensors import Constants, WeightInputs, as_dtype, check
 from .small_sizes import Example, sizes_that_differ
 
 
@@ -45,9 +47,26 @@ def convert_program(
     check_support(functional.graph_module)
 
     scope = Scope(constants=Constants(copies=not owns_weights))
+    with scope.building():
+        inputs, arguments = _add_inputs(scope, functional, names, shapes, WeightInputs(state or {}, names))
+        _require_guards(scope, program)
+        for symbol, size in sizes_that_differ(program, exported_from) if exported_from else []:
+            ours = scope.symbols.size_of(symbol)
+            problem = "at which the model takes another path than it was exported on"
+            check(size_max(ours - size, size - ours) - 1, f"has a size {ours} of {size}, {problem}")
+        return scope.finish(inputs, _name_outputs(functional, scope.run(functional.graph_module, arguments)))
+
+
+def _add_inputs(
+    scope: Scope,
+    functional: torch.export.ExportedProgram,
+    names: list[str],
+    shapes: Mapping[str, Dimensions],
+    weight_inputs: WeightInputs,
+) -> tuple[list[Value], list[object]]:
+    """The module's inputs, and the graph's arguments."""
     signature = Signature(scope)
     weights = {**functional.state_dict, **functional.constants}
-    weight_inputs = WeightInputs(state or {}, names)
     arguments: list[object] = []
     remaining = iter(names)
     placeholders = functional.graph.find_nodes(op="placeholder")
@@ -60,40 +79,32 @@ def convert_program(
         elif isinstance(weights.get(spec.target), torch.Tensor):
             weight = weights[spec.target]
             as_input = weight_inputs.find(weight) if node.users else None
-            arguments.append(scope.constants.add(spec.target, weight) if as_input is None else as_input)
+            arguments.append(wrap(scope.constants.add(spec.target, weight)) if as_input is None else as_input)
         else:
             raise ModelError(f'the model holds "{spec.target or node.name}", which is not a tensor')
-    _require_guards(scope, program)
-    for symbol, size in sizes_that_differ(program, exported_from) if exported_from else []:
-        ours = scope.symbols.size_of(symbol)
-        message = (
-            f"has a size {ours} of {size}, at which the model takes another path than it was exported on"
-        )
-        scope.builder.require(size_max(ours - size, size - ours) - 1, message, [])
+    return [*signature.inputs.values(), *weight_inputs.values()], arguments
 
-    results = zip(
-        functional.graph_signature.output_specs, scope.run(functional.graph_module, arguments), strict=True
-    )
+
+def _name_outputs(functional: torch.export.ExportedProgram, values: list[Any]) -> dict[str, Value]:
+    results = zip(functional.graph_signature.output_specs, values, strict=True)
     returned = [result for spec, result in results if spec.kind == OutputKind.USER_OUTPUT]
     outputs = {
-        name: as_tensor(scope, result)
+        name: _as_tensor(result)
         for name, result in zip(_output_names(functional), returned, strict=True)
         if result is not None
     }
     if not outputs:
         raise ModelError("the model has no outputs")
-    return scope.builder.finish_module([*signature.inputs.values(), *weight_inputs.values()], outputs)
+    return outputs
 
 
-def as_tensor(scope: Scope, result: Any) -> Value:
+def _as_tensor(result: Any) -> Value:
     if isinstance(result, Value):
         return result
-    if isinstance(result, Symbolic):
-        return scope.builder.sizes([result], [])
-    dtype = {bool: "bool", int: "int64", float: "float64"}.get(type(result))
+    dtype = {bool: "bool", int: "int64", float: "float64", Symbolic: "int64"}.get(type(result))
     if dtype is None:
         raise ModelError(f"the model returns {result!r}, which is neither a tensor nor a number")
-    return scalar(dtype, result)
+    return as_dtype(result, dtype)
 
 
 def _check_stateless(program: torch.export.ExportedProgram) -> None:
@@ -117,14 +128,14 @@ def _require_guards(scope: Scope, program: torch.export.ExportedProgram) -> None
         return
     if not number.node.shape_env.guards and program._guards_code:
         _restore_guards(program)
-    scope.builder.set_origin("inputs")
+    scope.set_origin("inputs")
     for guard in number.node.shape_env.guards:
         condition = number.node.shape_env.replace(guard.expr)
         # Unequal to 0 or 1 is assumed for the sake of strides and broadcasting, and we check the latter.
         is_about_strides = type(condition).__name__ == "Unequality" and condition.rhs in (0, 1)
         if not is_about_strides and scope.symbols.knows(condition):
             message = f"has sizes for which the model was not exported: it needs {condition}"
-            scope.builder.require(scope.symbols.slack(condition), message, [])
+            check(scope.symbols.slack(condition), message)
 
 
 def _restore_guards(program: torch.export.ExportedProgram) -> None:
