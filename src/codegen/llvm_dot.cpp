@@ -104,12 +104,13 @@ Value* dotShorts(llvm::IRBuilderBase& b, const Target& target, Value* shorts, Va
   return b.CreateIntrinsic(sums->getType(), id, {sums, left, right});
 }
 
-Value* dotBfloats(llvm::IRBuilderBase& b, Value* bfloats, Value* words, Value* sums) {
+Value* dotBfloats(llvm::IRBuilderBase& b, const Target& target, Value* bfloats, Value* words, Value* sums) {
   const int lanes = lanesOf(sums);
   llvm::Type* halves = llvm::FixedVectorType::get(b.getBFloatTy(), 2 * lanes);
-  const intrinsic::ID id = lanes == 16  ? intrinsic::x86_avx512bf16_dpbf16ps_512
-                           : lanes == 8 ? intrinsic::x86_avx512bf16_dpbf16ps_256
-                                        : intrinsic::x86_avx512bf16_dpbf16ps_128;
+  const intrinsic::ID onX86 = lanes == 16  ? intrinsic::x86_avx512bf16_dpbf16ps_512
+                              : lanes == 8 ? intrinsic::x86_avx512bf16_dpbf16ps_256
+                                           : intrinsic::x86_avx512bf16_dpbf16ps_128;
+  const intrinsic::ID id = target.architecture == "aarch64" ? intrinsic::aarch64_neon_bfdot : onX86;
   return b.CreateIntrinsic(sums->getType(), id,
                            {sums, b.CreateBitCast(bfloats, halves), b.CreateBitCast(words, halves)});
 }
@@ -121,6 +122,8 @@ void describeDots(Target& target) {
   const int lanes = machine.lanes(DType::I32);
   const bool isZen = target.cpu.starts_with("znver");
   machine.dotsBytes = hasByteDot(target, lanes);
+  // In LLVM's models of Arm's own cores, bfdot issues as often as a multiply-add. It has none for Apple's.
+  if (has(target, "bf16") && !target.cpu.starts_with("apple")) machine.bfloatRate = 2;
   if (pairDotOf(target, lanes) == intrinsic::not_intrinsic) return;
   // Without VNNI each product needs an addition too. Zen has pipes to spare for it, and Intel's AVX-512 none.
   machine.shortRate = machine.dotsBytes || isZen || !has(target, "fma") ? 2 : lanes == 8 ? 1.5 : 1;
@@ -130,10 +133,32 @@ void describeDots(Target& target) {
 
 Value* emitDot(llvm::IRBuilderBase& builder, const Target& target, DType term, Value* terms, Value* words,
                Value* sums) {
-  Value* repeated =
-      builder.CreateVectorSplat(lanesOf(sums), builder.CreateBitCast(terms, builder.getInt32Ty()));
-  if (term == DType::BF16) return dotBfloats(builder, repeated, words, sums);
-  return (term == DType::I16 ? dotShorts : dotBytes)(builder, target, repeated, words, sums);
+  llvm::Type* word = builder.getInt32Ty();
+  llvm::Type* wordForEach = sums->getType()->getWithNewType(word);
+  Value* left = terms->getType()->getPrimitiveSizeInBits() == 32
+                    ? builder.CreateVectorSplat(lanesOf(sums), builder.CreateBitCast(terms, word))
+                    : builder.CreateBitCast(terms, wordForEach);
+  const auto dot = term == DType::BF16 ? dotBfloats : term == DType::I16 ? dotShorts : dotBytes;
+  return dot(builder, target, left, builder.CreateBitCast(words, wordForEach), sums);
+}
+
+Value* emitRounding(llvm::IRBuilderBase& builder, const Target& target, Value* floats) {
+  llvm::Type* type = floats->getType()->getWithNewType(builder.getInt32Ty());
+  const int lanes = type->isVectorTy() ? lanesOf(floats) : 1;
+  // LLVM's own conversions either saturate lane by lane on x86, or make an overflow undefined.
+  if (lanes == 16 && has(target, "avx512f")) {
+    Value* currentMode = builder.getInt32(4);
+    return builder.CreateIntrinsic(
+        type, intrinsic::x86_avx512_mask_cvtps2dq_512,
+        {floats, llvm::Constant::getNullValue(type), builder.getInt16(UINT16_MAX), currentMode});
+  }
+  if (lanes == 8 && has(target, "avx"))
+    return builder.CreateIntrinsic(type, intrinsic::x86_avx_cvt_ps2dq_256, {floats});
+  if (lanes == 4 && target.architecture == "x86_64")
+    return builder.CreateIntrinsic(type, intrinsic::x86_sse2_cvtps2dq, {floats});
+  // Arm does both steps in one instruction, and an old x86 needs the C library's function for the first.
+  const intrinsic::ID round = target.architecture == "aarch64" ? intrinsic::roundeven : intrinsic::nearbyint;
+  return builder.CreateIntrinsic(type, intrinsic::fptosi_sat, {builder.CreateUnaryIntrinsic(round, floats)});
 }
 
 }  // namespace kiln::codegen

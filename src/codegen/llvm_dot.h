@@ -16,4 +16,7 @@ void describeDots(Target& target);
 llvm::Value* emitDot(llvm::IRBuilderBase& builder, const Target& target, DType term, llvm::Value* terms,
                      llvm::Value* words, llvm::Value* sums);
 
+/// loop::Builder::roundToInteger, with which the sums of such dots become bytes again.
+llvm::Value* emitRounding(llvm::IRBuilderBase& builder, const Target& target, llvm::Value* floats);
+
 }  // namespace kiln::codegen

@@ -12,7 +12,8 @@ namespace kiln::codegen {
 void emitTileInstruction(llvm::IRBuilderBase& builder, const loop::Instruction& instruction,
                          llvm::ArrayRef<llvm::Value*> memory) {
   constexpr std::array kIntrinsics{llvm::Intrinsic::x86_tilezero, llvm::Intrinsic::x86_tileloadd64,
-                                   llvm::Intrinsic::x86_tilestored64, llvm::Intrinsic::x86_tdpbf16ps};
+                                   llvm::Intrinsic::x86_tilestored64, llvm::Intrinsic::x86_tdpbf16ps,
+                                   llvm::Intrinsic::x86_tdpbusd};
   llvm::SmallVector<llvm::Value*> operands;
   for (const int64_t tile : std::span(instruction.integers).subspan(1))
     operands.push_back(builder.getInt8(tile));

@@ -138,6 +138,10 @@ Value Builder::roundToNormalBfloat(Value floats) {
   return emit({DType::BF16, floats.type.lanes}, {.kind = Kind::Cast, .operands = {floats}});
 }
 
+Value Builder::roundToInteger(Value floats) {
+  return emit({DType::I32, floats.type.lanes}, {.kind = Kind::Cast, .operands = {floats}, .integers = {1}});
+}
+
 Value Builder::divideQuickly(Value a, Value b) {
   const Value quotient = apply(Arithmetic::Div, {a, b});
   blocks_.back().back().integers = {1};

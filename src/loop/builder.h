@@ -22,6 +22,7 @@ class Builder {
   /// Sets the number of tasks, and returns the index of the running one.
   sym::Expr startTasks(const sym::Expr& count);
   bool hasTasks() const { return kernel_.task.isSymbol(); }
+  void addNote(std::string line) { kernel_.notes.push_back(std::move(line)); }
   Kernel finish();
 
   Value constant(Type type, double value);
@@ -42,8 +43,11 @@ class Builder {
   Value select(Value condition, Value a, Value b) { return apply(Arithmetic::Select, {condition, a, b}); }
   Value mulAdd(Value a, Value b, Value c);
   Value dot(Value terms, Value words, Value sums);
-  /// Quicker than a cast, on a machine with dots of bfloat16. A denormal gives zero.
+  /// Quicker than a cast, on a machine with dots of bfloat16. A denormal may give zero.
   Value roundToNormalBfloat(Value floats);
+  /// The nearest i32 to a float32, on a CPU. Ties go to even. What is too large gives either end of the
+  /// range, and NaN gives any number.
+  Value roundToInteger(Value floats);
   /// For float32, and a divisor between 1 and 2^126. A GPU may be off by two units in the last place.
   Value divideQuickly(Value a, Value b);
   /// Combines the lanes, whose number is a power of two, into a scalar.

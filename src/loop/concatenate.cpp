@@ -30,7 +30,9 @@ Kernel concatenate(Kernel first, Kernel second) {
   Kernel both{.buffers = first.buffers,
               .scratch = first.scratch,
               .task = sym::index("task", split + sym::extentOf(second.task)),
-              .valueCount = first.valueCount + second.valueCount};
+              .valueCount = first.valueCount + second.valueCount,
+              .notes = first.notes};
+  both.notes.insert(both.notes.end(), second.notes.begin(), second.notes.end());
   both.buffers.insert(both.buffers.end(), second.buffers.begin(), second.buffers.end());
   std::set<sym::Expr> sizes(first.sizes.begin(), first.sizes.end());
   sizes.insert(second.sizes.begin(), second.sizes.end());

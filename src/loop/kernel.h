@@ -33,7 +33,7 @@ struct Value {
 };
 
 /// See TileRegisters.
-enum class TileOperation : uint8_t { Zero, Load, Store, MultiplyAdd };
+enum class TileOperation : uint8_t { Zero, Load, Store, MultiplyAdd, MultiplyAddBytes };
 
 struct Instruction;
 using Block = std::vector<Instruction>;
@@ -47,9 +47,11 @@ struct Instruction {
     Broadcast,  ///< a scalar in every lane
     Apply,      ///< `op`, with the meaning that it has in the graph IR; a Div with integers may be quick
     MulAdd,     ///< a * b + c, rounded once where the machine can
-    Dot,  ///< (a word's terms, i32 words, sums): each sum plus the products of its word with the terms, which
-          ///< are four u8 against i8, two i16, or two bfloat16 whose denormals count as zero
-    Cast,  ///< to bfloat16 only where the machine has dots of it; denormals then give zero
+    Dot,  ///< (terms, words, sums): each sum plus the products of its 32-bit word with a word of terms, which
+          ///< are four u8 against i8, two i16, or two bfloat16 whose denormals count as zero. The terms are
+          ///< one word for all sums, or one for each
+    Cast,  ///< to bfloat16 only where the machine has dots of it, and denormals may then give zero; with
+           ///< integers, Builder::roundToInteger
     Bitcast,
     Shuffle,   ///< the lanes `integers` of two vectors laid end to end
     Any,       ///< whether any lane is true
@@ -131,6 +133,8 @@ struct Kernel {
   sym::Expr thread;
   Block body;
   int valueCount = 0;
+  /// What the schedules decided, for people who read the listing.
+  std::vector<std::string> notes;
 };
 
 /// Kernels that differ only in the identity of their symbols print alike.

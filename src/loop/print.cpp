@@ -37,7 +37,8 @@ class Printer {
     for (const sym::Expr& size : kernel.sizes) parameters.push_back(define(size, "size"));
     parameters.push_back(define(kernel.task, "task"));
     if (kernel.thread.isSymbol()) parameters.push_back(define(kernel.thread, "thread"));
-    text_ = fmt::format("kernel({})", fmt::join(parameters, ", "));
+    for (const std::string& note : kernel.notes) text_ += fmt::format("# {}\n", note);
+    text_ += fmt::format("kernel({})", fmt::join(parameters, ", "));
     printBlock(kernel.body, 0);
     return std::move(text_) + "\n";
   }

@@ -77,4 +77,19 @@ void TileRegisters::multiplyAdd(int64_t sums, int64_t left, int64_t right) {
   });
 }
 
+void TileRegisters::multiplyAddBytes(int64_t sums, int64_t left, int64_t right) {
+  if (!words_) {
+    b_.tile(TileOperation::MultiplyAddBytes, {sums, left, right});
+    return;
+  }
+  b_.repeat("row", kRows, [&](const sym::Expr& row) {
+    const Value sum = b_.variable(b_.load(words_, rowOf(sums, row), kWords));
+    b_.repeat("word", kWords, [&](const sym::Expr& k) {
+      const Value terms = b_.load(b_.bitcast(DType::U8, b_.offset(words_, rowOf(left, row) + k)), 0, 4);
+      b_.write(sum, b_.dot(terms, b_.load(words_, rowOf(right, k), kWords), b_.read(sum)));
+    });
+    b_.store(words_, rowOf(sums, row), b_.read(sum));
+  });
+}
+
 }  // namespace kiln::loop

@@ -19,6 +19,8 @@ class TileRegisters {
   void store(int64_t tile, Value pointer, const sym::Expr& pitch);
   /// sums[row][column] += left[row][k] . right[k][column] for each k, where a word is a pair of bfloat16.
   void multiplyAdd(int64_t sums, int64_t left, int64_t right);
+  /// The same where a word is four bytes, unsigned on the left and signed on the right, and sums are i32.
+  void multiplyAddBytes(int64_t sums, int64_t left, int64_t right);
 
  private:
   sym::Expr rowOf(int64_t tile, const sym::Expr& row) const { return (tile * kRows + row) * kWords; }
