@@ -1,6 +1,6 @@
 // One task owns a block of rows, and one panel or all of them.
 //
-//   encode the block's rows               if the unit rounds its factors, and no launch before this has
+//   encode the block's rows               if the unit takes them from a copy, and no launch before this has
 //   for panel in the task's panels:
 //     for piece in depth:                 its weights stay in L2, and the next piece is prefetched
 //       for tile in the block's rows:
@@ -15,6 +15,7 @@
 #include "schedule/cpu/packing.h"
 #include "schedule/cpu/piece_packer.h"
 #include "schedule/cpu/schedules.h"
+#include "schedule/cpu/units/requantizing.h"
 #include "schedule/estimate.h"
 
 namespace kiln::schedule::cpu {
@@ -185,10 +186,6 @@ class TiledContraction {
     return weights;
   }
 
-  sym::Expr rowInPiece(const sym::Expr& step) const {
-    return p_.panelRowOf(step) - p_.panelRowOf(piece_ * depth_.stepsPerPiece);
-  }
-
   void writeTile(const RowTiling::Place& place, TileShape shape, Value weights) {
     const bool inPieces = depth_.pieces() != 1;
     const Value partial =
@@ -236,7 +233,7 @@ class TiledContraction {
         return w_.load(sums, sym::min(row, heightOf(place) - 1) * shape.width() + v * shape.lanes,
                        shape.lanes);
       };
-      w_.rarely(mayNotBeFinite(w_, shape, sumAt), [&] { repair(place, shape, sums); });
+      if (p_.unit.encoding) w_.rarely(mayNotBeFinite(w_, shape, sumAt), [&] { repair(place, shape, sums); });
       finishStored(place, shape, sums);
     });
   }
@@ -271,19 +268,22 @@ class TiledContraction {
         const Emitter tap =
             rows[i].at(depth_.taps, depth_.tapOf(step)).at(depth_.run.axes, depth_.startOf(step));
         const Value pointer = w_.offset(bases[i], tap.resolve(left_.offset - rowPart));
+        // A row of zeros in place of a branch keeps borders out of the inner loop.
         const Value inside = w_.allNonNegative(tap.resolve(c_.left.guards));
         pointers.push_back(inside ? w_.select(inside, pointer, zeros_) : pointer);
       }
-      tile.accumulate(pointers, depth_.stride, w_.offset(weights, rowInPiece(step) * shape.width()),
-                      depth_.lengthOf(step), prefetchFor(place, shape, step));
+      const sym::Expr panelRow = p_.panelRowOf(step) - p_.panelRowOf(piece_ * depth_.stepsPerPiece);
+      tile.accumulate(pointers, depth_.stride, w_.offset(weights, panelRow * shape.width()),
+                      depth_.lengthOf(step), prefetchFor(place, shape, panelRow));
     });
   }
 
   EncodedProduct encodedProduct(const RowTiling::Place& place, TileShape shape, Value weights,
                                 Value partial) const {
-    return {p_.layout(), shape,
-            piece_,      weights,
-            partial,     [=, this](const sym::Expr& step) { return prefetchFor(place, shape, step); }};
+    const auto prefetchAt = [=, this](const sym::Expr& step) {
+      return prefetchFor(place, shape, p_.layout().rowInPiece(step, piece_));
+    };
+    return {p_.layout(), shape, piece_, weights, partial, prefetchAt};
   }
 
   /// Computes again, in float32, each sum of the stored tile that is not finite.
@@ -306,8 +306,8 @@ class TiledContraction {
     });
   }
 
-  /// Each tile of the block fetches its share of the next piece.
-  Prefetch prefetchFor(const RowTiling::Place& place, TileShape shape, const sym::Expr& step) const {
+  /// Each tile of the block fetches its share of the next piece. `panelRow` counts from this piece's start.
+  Prefetch prefetchFor(const RowTiling::Place& place, TileShape shape, const sym::Expr& panelRow) const {
     if (!next_.pointer) return {};
     const int64_t tiles =
         std::clamp<int64_t>(typical(sym::floorDiv(rows_, p_.shape.rows)), 1, tiling_.tilesPerBlock());
@@ -316,7 +316,7 @@ class TiledContraction {
     const int64_t sourceWidth =
         encodedPiece_ ? shape.width() * byteSize(DType::F32) / p_.unit.bytesPerFactor() : shape.width();
     share.perStep = divideUp(sourceWidth, tiles);
-    share.first = (place.tile * p_.panelRowsPerPiece() + rowInPiece(step)) * share.perStep;
+    share.first = (place.tile * p_.panelRowsPerPiece() + panelRow) * share.perStep;
     return share;
   }
 
@@ -332,6 +332,7 @@ class TiledContraction {
     const Emitter point = inBatch().at(c_.rows, row);
     forEachColumnVector(w_, c_, point, panel_ * p_.shape.width(), shape, [&](int64_t v, Emitter vector) {
       vector.assume(reduction_, sumOf(v));
+      if (p_.unit.sum == DType::I32 && !p_.unit.encoding) requantizeQuickly(w_, vector, group_.body);
       vector.store(group_.result, group_.position, vector.emit(group_.body));
     });
   }
@@ -355,8 +356,9 @@ class TiledContraction {
   Value zeros_;
   Value partial_;
 
-  /// For a unit that rounds its factors.
   Value encodedRows_;
+
+  /// For a unit that rounds its factors.
   Value encodedPiece_;
   ir::Scalar floatSum_;
 
@@ -373,6 +375,7 @@ class TiledContraction {
 std::string writeContraction(KernelWriter& writer, const Group& group, const Contraction& contraction) {
   const ContractionPlan plan = planContraction(writer.plan(), group, contraction, !writer.hasTasks());
   TiledContraction(writer, group, plan).write();
+  writer.addNote(plan.explain());
   writer.noteRate(plan.unit.rate);
   return plan.toString();
 }

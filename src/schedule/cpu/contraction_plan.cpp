@@ -1,6 +1,7 @@
 #include "schedule/cpu/contraction_plan.h"
 
 #include <algorithm>
+#include <array>
 
 #include "schedule/cpu/encoded_weights.h"
 #include "schedule/cpu/packing.h"
@@ -47,18 +48,22 @@ class ContractionPlanner {
         machine_(plan.machine),
         group_(group),
         unit_(unit),
-        c_(unit.term == DType::U8 ? inWords(plan, contraction) : contraction),
+        c_(unit.term == DType::U8 ? inWords(plan, contraction, std::max<int64_t>(unit.tileRows, 1))
+                                  : contraction),
         ownsLaunch_(ownsLaunch),
         rows_(countOf(c_.rows)),
         columns_(sym::extentOf(c_.column)),
-        source_(orderDepth(c_, leftOffset(plan.layouts, c_))) {}
+        source_(takesByteTiles() ? depthOfBytes(plan, contraction)
+                                 : orderDepth(c_, leftOffset(plan.layouts, c_))) {
+    if (takesByteTiles()) c_.left = contraction.left;
+  }
 
   /// Absent if the unit cannot encode the weights.
   std::optional<ContractionPlan> run() {
+    Depth depth = takesByteTiles() ? depthInTilesOfWords() : source_;
     const bool isPrepacked =
-        unit_.encoding ? isFixed(plan_, c_.right.load->tensor) : canPackAhead(plan_, c_, source_.order());
+        unit_.encoding ? isFixed(plan_, c_.right.load->tensor) : canPackAhead(plan_, c_, depth.order());
     std::optional<Tensor> encodedWeights;
-    Depth depth = source_;
     if (unit_.encoding) {
       depth = flattenDepth(source_, unit_, machine_.lanes(DType::F32));
       if (isPrepacked) {
@@ -73,6 +78,8 @@ class ContractionPlanner {
         std::max<int64_t>(blocking.pieceBytes / (shape.width() * byteSize(unit_.word)), 1);
     if (unit_.encoding) {
       groupSteps(depth, pieceRows * byteSize(unit_.word) / unit_.bytesPerFactor());
+    } else if (takesByteTiles()) {
+      groupSteps(depth, pieceRows);
     } else {
       depth.tapsInnermost = !isPrepacked && hasTapsInnermost(plan_.layouts, c_, depth);
       cutDepth(depth, pieceRows);
@@ -83,14 +90,26 @@ class ContractionPlanner {
   }
 
  private:
+  bool takesByteTiles() const { return unit_.term == DType::U8 && unit_.tileRows > 0; }
+
+  /// A step is one tile register of the words that inWords made.
+  Depth depthInTilesOfWords() const {
+    const sym::Expr& words = sym::extentOf(c_.depth.back());
+    return {.taps = source_.taps,
+            .run = {{c_.depth.back()}, words},
+            .stride = kBytesPerWord,
+            .stretch = unit_.tileRows,
+            .stretches = sym::floorDiv(words, unit_.tileRows)};
+  }
+
   int64_t panelBytes(int64_t width) const {
     return typical(source_.total()) * width *
-           (unit_.encoding ? unit_.bytesPerFactor() : byteSize(unit_.word));
+           (unit_.copiesRows() ? unit_.bytesPerFactor() : byteSize(unit_.word));
   }
 
   ContractionPlan::Rows rowSource(const RowTiling& tiling) const {
     using enum ContractionPlan::Rows;
-    if (!unit_.encoding) return AsStored;
+    if (!unit_.copiesRows()) return AsStored;
     // A short input must find work for every thread too.
     const int64_t blocks =
         tiling.blocks().constant().value_or(divideUp(leastCountOf(c_.rows), tiling.blockRows()));
@@ -120,8 +139,9 @@ class ContractionPlanner {
   }
 
   Blocking chooseBlocking() {
-    const bool even = unit_.encoding ? source_.total().isConstant() : rowsAreEven(plan_.layouts, c_);
+    const bool even = unit_.copiesRows() ? source_.total().isConstant() : rowsAreEven(plan_.layouts, c_);
     std::vector<TileShape> shapes = rankTiles(machine_, unit_, rows_, columns_, even);
+    // A matrix that is stored once for several readers has one width of panel.
     const auto& shared = plan_.sharedPanels;
     const std::optional<Tensor>& constant = c_.right.load->tensor->constant;
     if (constant && shared.contains(constant->data())) {
@@ -165,6 +185,17 @@ class ContractionPlanner {
 
 }  // namespace
 
+EncodedLayout ContractionPlan::layout() const {
+  if (unit.encoding) return {unit, depth};
+  // The same steps, counted in bytes and not in words.
+  return {unit,
+          {.run = {{}, depth.total() * unit.termsPerWord},
+           .stride = 1,
+           .stretch = depth.stretch * unit.termsPerWord,
+           .stretches = depth.steps(),
+           .stepsPerPiece = depth.stepsPerPiece}};
+}
+
 sym::Expr ContractionPlan::panelRowOf(const sym::Expr& step) const {
   if (unit.encoding) return step * layout().panelRowsPerStep();
   return isPrepacked ? depth.positionOf(step) : step * depth.stretch;
@@ -181,6 +212,14 @@ sym::Expr ContractionPlan::panelRows() const {
 std::string ContractionPlan::toString() const {
   return fmt::format("contraction {} tile {}x{}{}", sizesOf(contraction), shape.rows, shape.width(),
                      unit.suffix());
+}
+
+std::string ContractionPlan::explain() const {
+  constexpr std::array kRows{"as stored", "encoded by each task", "encoded by a launch before"};
+  return fmt::format("{}: blocks {} of {} rows, pieces {} of {} x {} deep, rows {}, right factor {}",
+                     toString(), tiling.blocks(), tiling.blockRows(), depth.pieces(), depth.stepsPerPiece,
+                     depth.stretch, kRows.at(static_cast<size_t>(rows)),
+                     isPrepacked ? "packed ahead" : "packed by each task");
 }
 
 ContractionPlan planContraction(Plan& plan, const Group& group, const Contraction& contraction,

@@ -1,3 +1,12 @@
+// In vector registers:                    In tile registers:
+//
+//   for step in piece:                      load or clear 2 x 2 tiles of sums
+//     sums = 0, if there are scales         for step in piece:
+//     for word in stretch:                    for each pair of parts that counts:
+//       sums += dot(row, panel)                 load the tiles of rows and weights that changed
+//     totals += sums * both scales              sums += rows x weights, four times
+//                                           store the sums
+
 #include "schedule/cpu/encoded_product.h"
 
 #include <array>
@@ -57,12 +66,14 @@ void EncodedProduct::intoRegisters(KernelWriter& w, std::span<const Value> rows,
 
 void EncodedProduct::intoMemory(KernelWriter& w, Value firstRow) const {
   constexpr int64_t kSide = TileRegisters::kRows;
-  const int64_t parts = layout.unit().encoding->parts;
+  const int64_t parts = layout.unit().parts();
   const int64_t tilesDown = divideUp(shape.rows, kSide);
   const auto forEachSum = [&](const std::function<void(int64_t, Value)>& body) {
     for (int64_t i = 0; i < tilesDown * shape.vectors; ++i)
       body(i, w.offset(partial, (i / shape.vectors * shape.width() + i % shape.vectors) * kSide));
   };
+  const auto multiplyAdd =
+      layout.unit().term == DType::U8 ? &TileRegisters::multiplyAddBytes : &TileRegisters::multiplyAdd;
   TileRegisters tiles(w, w.machine().tiles == Tiles::Emulated);
   w.branch(
       w.less(w.index(0), w.index(piece)),
@@ -73,6 +84,7 @@ void EncodedProduct::intoMemory(KernelWriter& w, Value firstRow) const {
     prefetchAt(step).issue(w, 0, layout.panelRowsPerStep());
     std::pair<int64_t, int64_t> loaded{-1, -1};
     for (const auto& [left, right] : kPartProducts) {
+      // Each part is 2^-8 of the one before, so the product of two late ones is below the last part kept.
       if (left + right >= parts) continue;
       const Value terms = w.offset(firstRow, layout.firstTermOf(step, left));
       const Value words = w.offset(weights, (layout.rowInPiece(step, piece) + right * kSide) * shape.width());
@@ -83,7 +95,7 @@ void EncodedProduct::intoMemory(KernelWriter& w, Value firstRow) const {
         for (int64_t v = 0; v < shape.vectors; ++v) {
           if (r == 0 && right != loaded.second)
             tiles.load(kFirstRightTile + v, w.offset(words, v * kSide), shape.width());
-          tiles.multiplyAdd(r * shape.vectors + v, kFirstLeftTile + r, kFirstRightTile + v);
+          (tiles.*multiplyAdd)(r * shape.vectors + v, kFirstLeftTile + r, kFirstRightTile + v);
         }
       }
       loaded = {left, right};

@@ -1,3 +1,18 @@
+// A row is encoded along its depth, and a piece of a panel across its columns.
+//
+//   lay the row's taps side by side       if it has several, or a border
+//   for step in depth:                    one stretch
+//     for vector in stretch:              sum the squares, if the unit has scales
+//     store the scale
+//     for vector in stretch:
+//       for part:                         round what the parts before left over
+//
+//   for step in piece:
+//     for term in stretch:                sum the squares, with a column in each lane
+//     store a row of scales
+//     for word in stretch:
+//       for part:                         round two rows of floats, and join them in one of words
+
 #include "schedule/cpu/encoding.h"
 
 #include "schedule/estimate.h"
@@ -9,7 +24,6 @@ namespace {
 using loop::Arithmetic;
 using loop::Value;
 
-constexpr int64_t kTermsPerLine = kCacheLineBytes / 2;
 constexpr int64_t kExponentUnit = 1 << 23;
 /// NaN as a float32, and as each of two bfloat16.
 constexpr int64_t kNanWord = 0x7fc07fc0;
@@ -52,9 +66,11 @@ Scale scaleFor(loop::Builder& b, Value squares) {
   const auto integer = [&](int64_t value) { return b.integer({DType::I32}, value); };
   // The margin is for what rounding adds to the norm.
   const Value bound = b.mul(squares, b.constant({DType::F32}, 1.002));
+  // Halving the exponent takes the square root, and adding 1 to it first rounds that up.
   const Value halved = b.apply(Arithmetic::ShiftRight,
                                {b.add(b.bitcast(DType::I32, bound), integer(kExponentUnit)), integer(24)});
   const Value bits = b.apply(Arithmetic::ShiftLeft, {b.add(halved, integer(64)), integer(23)});
+  // bound - bound is 0, or NaN if the bound is not finite.
   return {b.add(b.bitcast(DType::F32, bits), b.sub(bound, bound)),
           b.bitcast(DType::F32, b.sub(integer((2 * 127 + 15) * kExponentUnit), bits))};
 }
@@ -86,45 +102,51 @@ sym::Expr largest(const sym::Expr& extent) {
   return sym::involvesIndex(extent) ? sym::rangeOf(extent).highest : extent;
 }
 
-/// Lays the taps of a row side by side.
-Value gatherTaps(KernelWriter& w, const Factor& left, const Depth& source, const Emitter& row, int lanes) {
-  const Value gathered = w.reserveScratch(DType::F32, largest(source.total()) + lanes);
+/// Lays the taps of a row `pitch` apart. It writes whole vectors, so each tap may run into the next.
+void gatherTaps(KernelWriter& w, const Factor& left, const Depth& source, const Emitter& row, Value to,
+                const sym::Expr& pitch) {
+  const DType dtype = to.type.dtype;
+  const int lanes = w.machine().lanes(dtype);
   w.repeat("tap", countOf(source.taps), [&](const sym::Expr& tap) {
     const Emitter point = row.at(source.taps, tap);
-    const auto copy = [&](const std::function<Value(const sym::Expr&, Value)>& floatsAt) {
+    const auto copy = [&](const std::function<Value(const sym::Expr&, Value)>& termsAt) {
       forEachVector(w, {source.run.extent, lanes}, 1, [&](const sym::Expr& start, Value mask) {
-        w.store(gathered, tap * source.run.extent + start, w.broadcast(floatsAt(start, mask), lanes));
+        w.store(to, tap * pitch + start, w.broadcast(termsAt(start, mask), lanes));
       });
     };
     const auto inside = [&](const sym::Expr& start, Value mask) {
-      return w.cast(DType::F32, point.alongMerged(source.run, start, lanes, mask).emit(left.load));
+      return w.cast(dtype, point.alongMerged(source.run, start, lanes, mask).emit(left.load));
     };
-    const auto outside = [&](const sym::Expr&, Value) { return w.constant({DType::F32}, 0); };
+    const auto outside = [&](const sym::Expr&, Value) { return w.constant({dtype}, 0); };
     w.branch(w.allNonNegative(point.resolve(left.guards)), [&] { copy(inside); }, [&] { copy(outside); });
   });
-  return gathered;
 }
 
 }  // namespace
 
 sym::Expr EncodedLayout::firstTermOf(const sym::Expr& step, int64_t part) const {
-  const sym::Expr scaleLines = sym::ceilDiv(largest(depth_.steps()) * 2 * scaleRows(), kTermsPerLine);
-  return scaleLines * kTermsPerLine + (step * unit_.encoding->parts + part) * depth_.stretch;
+  const sym::Expr scaleLines = sym::ceilDiv(largest(depth_.steps()) * 2 * scaleRows(), termsPerLine());
+  return scaleLines * termsPerLine() + (step * unit_.parts() + part) * depth_.stretch;
 }
 
 /// An odd number of cache lines, so that a tile's rows spread over the cache's sets.
 sym::Expr EncodedLayout::rowPitch() const {
-  const sym::Expr lines =
-      sym::ceilDiv(firstTermOf(0), kTermsPerLine) +
-      sym::max(sym::ceilDiv(largest(depth_.total()), kTermsPerLine), 1) * unit_.encoding->parts;
-  return (sym::floorDiv(lines, 2) * 2 + 1) * kTermsPerLine;
+  const sym::Expr lines = sym::ceilDiv(firstTermOf(0), termsPerLine()) +
+                          sym::max(sym::ceilDiv(largest(depth_.total()), termsPerLine()), 1) * unit_.parts();
+  return (sym::floorDiv(lines, 2) * 2 + 1) * termsPerLine();
 }
 
 void encodeRow(KernelWriter& w, const EncodedLayout& layout, const Factor& left, const Depth& source,
                const Emitter& row, Value to) {
+  if (!layout.unit().encoding) {
+    const int64_t stretch = layout.depth().stretch;
+    gatherTaps(w, left, source, row, to, sym::ceilDiv(source.run.extent, stretch) * stretch);
+    return;
+  }
   const int lanes = w.machine().lanes(DType::F32);
   const bool isPlain = countOf(source.taps) == 1 && left.guards.empty();
-  const Value gathered = isPlain ? Value() : gatherTaps(w, left, source, row, lanes);
+  const Value gathered = isPlain ? Value() : w.reserveScratch(DType::F32, largest(source.total()) + lanes);
+  if (gathered) gatherTaps(w, left, source, row, gathered, source.run.extent);
   const auto floatsAt = [&](const sym::Expr& start, Value mask) {
     if (gathered) return w.load(gathered, start, lanes, mask);
     return row.at(source.taps, 0).alongMerged(source.run, start, lanes, mask).emit(left.whole);
@@ -167,6 +189,7 @@ void encodeRow(KernelWriter& w, const EncodedLayout& layout, const RowReader& fl
         w.store(to, layout.firstTermOf(step, part++) + start, terms);
     });
   });
+  // A NaN in the first scale or term spoils all the row's sums, so that they are computed again.
   check.ifTiny([&] { w.store(w.bitcast(DType::I32, to), 0, w.integer({DType::I32}, kNanWord)); });
 }
 

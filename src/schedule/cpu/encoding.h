@@ -11,6 +11,8 @@
 //
 // Only a scaled unit has the scales. What an encoding cannot hold (an infinity, a NaN, or nothing but huge or
 // tiny numbers) makes its sums NaN or infinite, and the schedule computes those again in float32.
+//
+// Bytes for tile registers are not rounded but have the same form, with each tap filled up to whole steps.
 
 namespace kiln::schedule::cpu {
 
@@ -27,7 +29,7 @@ class EncodedLayout {
 
   int64_t scaleRows() const { return unit_.isScaled() ? 1 : 0; }
   int64_t rowsPerPart() const { return depth_.stretch / unit_.termsPerWord; }
-  int64_t panelRowsPerStep() const { return scaleRows() + unit_.encoding->parts * rowsPerPart(); }
+  int64_t panelRowsPerStep() const { return scaleRows() + unit_.parts() * rowsPerPart(); }
   sym::Expr rowInPiece(const sym::Expr& step, const sym::Expr& piece) const {
     return (step - piece * depth_.stepsPerPiece) * panelRowsPerStep();
   }
@@ -36,6 +38,8 @@ class EncodedLayout {
   bool isPadded() const { return unit_.tileRows > 0 && sym::mod(depth_.total(), depth_.stretch) != 0; }
 
  private:
+  int64_t termsPerLine() const { return kCacheLineBytes / byteSize(unit_.term); }
+
   ProductUnit unit_;
   Depth depth_;
 };

@@ -1,3 +1,10 @@
+// If the source runs along the columns:   If it runs along the depth, as attention's keys do:
+//
+//   for step in piece:                      for step in piece:
+//     for term in stretch:                    for vector in the panel:
+//       for vector in the panel:                for square in stretch:
+//         copy                                    load a vector of each column, transpose, store
+
 #include "schedule/cpu/piece_packer.h"
 
 #include "schedule/cpu/packing.h"

@@ -2,6 +2,7 @@
 
 #include "loop/concatenate.h"
 #include "schedule/cpu/schedules.h"
+#include "schedule/estimate.h"
 
 namespace kiln::schedule::cpu {
 namespace {
@@ -25,6 +26,14 @@ ir::Value soleInputOf(const Plan& plan, const Group& group) {
   return input;
 }
 
+/// The rate at which one unit would take as long as the two launches' units do.
+double jointRate(const Launch& first, const Launch& second) {
+  const auto work = [](const Launch& launch) {
+    return static_cast<double>(std::max<int64_t>(typical(launch.flops), 1));
+  };
+  return (work(first) + work(second)) / (work(first) / first.unitRate + work(second) / second.unitRate);
+}
+
 }  // namespace
 
 bool areSiblings(const Plan& plan, const Group& earlier, const Group& later) {
@@ -41,6 +50,7 @@ void mergeLastLaunches(Plan& plan) {
   first.origins.insert(first.origins.end(), second.origins.begin(), second.origins.end());
   first.scratchBytes = sym::max(first.scratchBytes, second.scratchBytes);
   first.description += " beside " + second.description;
+  first.unitRate = jointRate(first, second);
   first.flops += second.flops;
   first.bytes += second.bytes;
 }

@@ -1,3 +1,12 @@
+// A tile of 6 rows by 4 vectors takes 24 registers for its sums, 4 for weights and 1 for a row's word.
+//
+//   for trip in steps:                    a few steps, so that the loop's own work does not show
+//     prefetch a share of the next piece
+//     for step in trip:                   unrolled, as are the loops below
+//       load a vector of weights for each column vector
+//       for row:                          one load, broadcast
+//         for vector:                     sum[row][vector] += the row's word . the weights
+
 #include "schedule/cpu/tile.h"
 
 #include <algorithm>
@@ -93,6 +102,7 @@ Value isNotFinite(loop::Builder& builder, Value floats) {
 
 Value mayNotBeFinite(loop::Builder& builder, TileShape shape,
                      const std::function<Value(int64_t, int64_t)>& sumAt) {
+  // A bad factor spoils a whole row or column, and a diagonal crosses each of those.
   std::vector<Value> terms;
   for (int64_t i = 0; i < std::max(shape.rows, shape.vectors); ++i)
     terms.push_back(sumAt(i % shape.rows, i % shape.vectors));
@@ -172,6 +182,7 @@ RowTiling::RowTiling(sym::Expr rows, TileShape shape, int64_t blockRows, int64_t
       tilesPerBlock_(std::max<int64_t>(blockRows / height_, 1)) {
   blocks_ = sym::ceilDiv(tiles_, tilesPerBlock_);
   if (!rows_.isConstant()) return;
+  // Tiles of two neighbouring heights cover the rows exactly, so that none is too low to fill the pipeline.
   const int64_t tiles = tiles_.offset();
   height_ = divideUp(rows_.offset(), tiles);
   restHeight_ = height_ - 1;
@@ -205,6 +216,7 @@ void RowTiling::forEachTile(KernelWriter& writer, const sym::Expr& block,
     });
     return;
   }
+  // An unknown rest goes in low tiles of one height, which keeps the code small and repeats few rows.
   writer.branch(writer.allNonNegative({end - tiles_}), [&] {
     writer.repeat("rest", sym::ceilDiv(sym::mod(rows_, height_), restHeight_), [&](const sym::Expr& rest) {
       body({fullTiles_ - first, writer.let("row", fullTiles_ * height_ + rest * restHeight_, rows_),

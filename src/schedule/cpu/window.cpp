@@ -1,7 +1,19 @@
+// Depthwise and narrow grouped convolutions, and pooling. One unit of work is a row of the output.
+//
+//   for run in the row:                   up to 14 outputs; those at a fixed border are written out
+//     for vector in the channels:
+//       for row in the window:            for bytes, up to four at a time: see window_bytes.h
+//         for input under the run:        unrolled, and loaded once
+//           for output that covers it:    total[output] += input * weight, with the totals in registers
+//       epilogue(totals)
+
 #include <algorithm>
 #include <cmath>
 
 #include "schedule/cpu/schedules.h"
+#include "schedule/cpu/units/bytes.h"
+#include "schedule/cpu/units/requantizing.h"
+#include "schedule/cpu/window_bytes.h"
 #include "schedule/emitter.h"
 #include "schedule/estimate.h"
 #include "sym/bounds.h"
@@ -15,6 +27,8 @@ using loop::Value;
 constexpr int64_t kMaxUnrolledTaps = 11;
 /// With more runs than this touching the borders, their code would be too much to write out.
 constexpr size_t kMaxBorderRuns = 4;
+/// The rows of a window of bytes are unrolled too.
+constexpr int64_t kMaxByteRows = 12;
 
 /// Whether a tap in the padding counts for nothing. It does not if its 0 may meet a NaN or an infinity.
 bool paddingIsNeutral(const ir::Scalar& reduction, const Window& window) {
@@ -59,6 +73,9 @@ class SlidingWindow {
         std::clamp<int64_t>(spare, 1, unrolledCount_ > 3 || (widensBytes && isRoomy) ? 14 : 8);
     const int64_t width = typical(sym::extentOf(along_));
     runLength_ = divideUp(width, divideUp(width, longest));
+    const int64_t rows = countOf(loopedTaps_).constant().value_or(0);
+    if (rows > 1 && rows <= kMaxByteRows && guardsAreLinear())
+      bytes_ = ByteColumns::of(writer, reduction_, window_, along_, unrolledTaps_, lanes_);
   }
 
   std::string write() {
@@ -68,11 +85,26 @@ class SlidingWindow {
       const Emitter row = Emitter(w_).at(outerAxes_, unit);
       if (!writeKnownRuns(row)) writeCheckedRuns(row);
     });
-    return fmt::format("window {} taps {} run {}", sym::toString(sym::extentsOf(group_.axes)), taps,
-                       runLength_);
+    if (bytes_) w_.noteRate(byteUnit(w_.machine()).rate);
+    return fmt::format("window {} taps {} run {}{}", sym::toString(sym::extentsOf(group_.axes)), taps,
+                       runLength_, bytes_ ? byteUnit(w_.machine()).suffix() : "");
   }
 
  private:
+  struct Run {
+    sym::Expr start;
+    std::vector<Value> totals;
+    /// Some of its inputs may lie past the left or the right border.
+    bool guarded = false;
+  };
+
+  /// One tap of one output of a run.
+  struct Use {
+    Emitter point;
+    int64_t output = 0;
+    int64_t tap = 0;
+  };
+
   /// What must be >= 0 for the first and the last window of a run, and so all of it, to be inside the input.
   sym::Exprs runConditions(const Emitter& row, const sym::Expr& start, int64_t length) const {
     sym::Exprs conditions;
@@ -153,68 +185,90 @@ class SlidingWindow {
       std::vector<Value> totals;
       for (int64_t i = 0; i < length; ++i) totals.push_back(w_.variable(identity));
 
-      w_.repeat("tap", sym::product(sym::extentsOf(loopedTaps_)), [&](const sym::Expr& tap) {
-        const Emitter taps = point.at(loopedTaps_, tap);
-        w_.branch(
-            w_.allNonNegative(taps.resolve(rowGuards_)), [&] { accumulate(taps, start, totals, guarded); },
-            [&] {
-              for (size_t i = 0; i < totals.size(); ++i) {
-                for (int64_t tap = 0; tap < unrolledCount_; ++tap)
-                  accumulatePadding(useOf(taps, start, i, tap), totals[i]);
-              }
-            });
-      });
+      const Run run{start, totals, guarded};
+      bytes_ ? accumulateWords(point, run, mask) : accumulateRows(point, run);
       const int64_t chains = hasLongFormula(group_.body) ? w_.machine().chains() : 1;
       for (int64_t first = 0; first < length; first += chains) {
         w_.interleave(std::min(chains, length - first), [&](int64_t i) {
           Emitter output = point.at(along_, start + first + i);
           output.assume(reduction_, w_.read(totals[first + i]));
+          if (reduction_.dtype() == DType::I32) requantizeQuickly(w_, output, group_.body);
           output.store(group_.result, group_.position, output.emit(group_.body));
         });
       }
     });
   }
 
-  /// Goes input by input, so that each is loaded once and used by every window that covers it.
-  void accumulate(const Emitter& taps, const sym::Expr& start, const std::vector<Value>& totals,
-                  bool guarded) {
-    std::map<sym::Exprs, std::vector<std::pair<Emitter, Value>>> usesOfInput;
-    for (size_t i = 0; i < totals.size(); ++i) {
-      for (int64_t tap = 0; tap < unrolledCount_; ++tap) {
-        const Emitter use = useOf(taps, start, i, tap);
-        sym::Exprs key = use.resolve(window_.data.load->indices);
-        const sym::Exprs guards = guarded ? use.resolve(runGuards_) : sym::Exprs();
-        key.insert(key.end(), guards.begin(), guards.end());
-        const auto fails = [](const sym::Expr& guard) { return sym::provesLess(guard, 0); };
-        if (std::ranges::any_of(guards, fails)) {
-          accumulatePadding(use, totals[i]);
-        } else {
-          usesOfInput[key].emplace_back(use, totals[i]);
+  void accumulateRows(const Emitter& point, const Run& run) {
+    const auto addRow = [&](std::span<const Use> uses) {
+      const Value input = w_.cast(reduction_.dtype(), Emitter(uses[0].point).emit(window_.data.load));
+      for (const Use& use : uses) addTo(run, use, input);
+    };
+    w_.repeat("tap", countOf(loopedTaps_), [&](const sym::Expr& tap) {
+      const Emitter row = point.at(loopedTaps_, tap);
+      w_.branch(
+          w_.allNonNegative(row.resolve(rowGuards_)), [&] { forEachInput(row, run, addRow); },
+          [&] { addPadding(run, usesOf(row, run)); });
+    });
+  }
+
+  void accumulateWords(const Emitter& point, const Run& run, Value mask) {
+    const int64_t count = countOf(loopedTaps_).offset();
+    for (int64_t first = 0; first < count; first += kBytesPerWord) {
+      std::vector<Emitter> rows;
+      for (int64_t i = first; i < std::min(first + kBytesPerWord, count); ++i)
+        rows.push_back(point.at(loopedTaps_, i).at(along_, run.start));
+      const ByteColumns::Rows located = bytes_->locate(rows, rowGuards_, runLength_, mask);
+      forEachInput(rows[0], run, [&](std::span<const Use> uses) {
+        const Value words = bytes_->load(located, uses[0].output, uses[0].tap);
+        for (const Use& use : uses) {
+          const Value total = run.totals[use.output];
+          w_.write(total, w_.dot(words, located.weights[use.tap], w_.read(total)));
         }
+      });
+    }
+  }
+
+  /// Goes input by input along a row, so that each is loaded once for all the windows that cover it.
+  void forEachInput(const Emitter& row, const Run& run,
+                    const std::function<void(std::span<const Use>)>& add) {
+    std::map<sym::Exprs, std::vector<Use>> usesOfInput;
+    for (const Use& use : usesOf(row, run)) {
+      sym::Exprs key = use.point.resolve(window_.data.load->indices);
+      const sym::Exprs guards = run.guarded ? use.point.resolve(runGuards_) : sym::Exprs();
+      key.insert(key.end(), guards.begin(), guards.end());
+      const auto fails = [](const sym::Expr& guard) { return sym::provesLess(guard, 0); };
+      if (std::ranges::any_of(guards, fails)) {
+        addPadding(run, {&use, 1});
+      } else {
+        usesOfInput[key].push_back(use);
       }
     }
     for (const auto& entry : usesOfInput) {
-      const auto& uses = entry.second;
+      const std::vector<Use>& uses = entry.second;
       w_.branch(
-          guarded ? w_.allNonNegative(uses[0].first.resolve(runGuards_)) : Value(),
-          [&] {
-            const Value input = w_.cast(reduction_.dtype(), Emitter(uses[0].first).emit(window_.data.load));
-            for (const auto& [use, total] : uses) w_.write(total, combine(use, input, w_.read(total)));
-          },
-          [&] {
-            for (const auto& [use, total] : uses) accumulatePadding(use, total);
-          });
+          run.guarded ? w_.allNonNegative(uses[0].point.resolve(runGuards_)) : Value(), [&] { add(uses); },
+          [&] { addPadding(run, uses); });
     }
   }
 
-  Emitter useOf(const Emitter& taps, const sym::Expr& start, size_t output, int64_t tap) const {
-    return taps.at(along_, start + static_cast<int64_t>(output)).at(unrolledTaps_, tap);
+  std::vector<Use> usesOf(const Emitter& row, const Run& run) const {
+    std::vector<Use> uses;
+    for (int64_t output = 0; output < std::ssize(run.totals); ++output) {
+      for (int64_t tap = 0; tap < unrolledCount_; ++tap)
+        uses.push_back({row.at(along_, run.start + output).at(unrolledTaps_, tap), output, tap});
+    }
+    return uses;
   }
 
-  void accumulatePadding(Emitter use, Value total) {
+  void addPadding(const Run& run, std::span<const Use> uses) {
     if (skipsPadding_) return;
-    const Value zero = w_.broadcast(use.emit(ir::constant(reduction_.dtype(), 0)), lanes_);
-    w_.write(total, combine(std::move(use), zero, w_.read(total)));
+    for (const Use& use : uses) addTo(run, use, w_.constant({reduction_.dtype(), lanes_}, 0));
+  }
+
+  void addTo(const Run& run, const Use& use, Value input) {
+    const Value total = run.totals[use.output];
+    w_.write(total, combine(use.point, input, w_.read(total)));
   }
 
   /// It takes a copy, since what an emitter remembers from one branch is not there in the other.
@@ -242,6 +296,7 @@ class SlidingWindow {
   sym::Exprs rowGuards_;
   sym::Exprs runGuards_;
   int64_t runLength_ = 1;
+  std::optional<ByteColumns> bytes_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// bfloat16, summed in float32. The instruction takes a denormal for zero.
+// bfloat16, summed in float32. The instructions, x86's vdpbf16ps and Arm's bfdot, take a denormal for zero.
 
 #include <bit>
 

@@ -2,28 +2,18 @@
 
 #include <cstring>
 
-#include "schedule/cpu/depth.h"
 #include "schedule/cpu/packing.h"
 #include "schedule/cpu/units/unit.h"
-#include "schedule/estimate.h"
 
 namespace kiln::schedule::cpu {
 namespace {
 
 using ir::Arithmetic;
 
-/// The depth, with a run whose bytes lie side by side. If there is none such, each word has one byte.
-Depth splitDepth(const Plan& plan, const Contraction& c) {
-  const ir::Scalar& left = c.left.load;
-  const Depth depth = orderDepth(c, plan.layouts[left->tensor].offsetOf(left->indices));
-  return depth.stride == 1 ? depth : Depth{.taps = c.depth};
-}
-
 /// [rows, run, columns] of bytes as [rows, words, columns], in a tensor of `shape`.
-Tensor gatherWords(const Tensor& source, int64_t run, Tensor::Dims shape) {
+Tensor gatherWords(const Tensor& source, int64_t run, int64_t words, Tensor::Dims shape) {
   const Tensor dense = source.contiguous();
   const int64_t columns = shape.back();
-  const int64_t words = divideUp(run, kBytesPerWord);
   Tensor result = Tensor::allocate(DType::I32, std::move(shape));
   std::memset(result.mutableData(), 0, result.byteCount());
   for (int64_t line = 0; line < dense.elementCount() / columns; ++line) {
@@ -36,14 +26,15 @@ Tensor gatherWords(const Tensor& source, int64_t run, Tensor::Dims shape) {
   return result;
 }
 
-/// `axes` are the batch, the depth in words and the column.
-ir::Scalar loadConstantWord(Plan& plan, const Tensor& view, int64_t run, const sym::Exprs& axes) {
+/// A run of bytes becomes `length` words. `axes` are the batch, the depth in words and the column.
+ir::Scalar loadConstantWord(Plan& plan, const Tensor& view, int64_t run, int64_t length,
+                            const sym::Exprs& axes) {
   Tensor::Dims form = view.shape();
   form.insert(form.end(), view.strides().begin(), view.strides().end());
-  form.push_back(run);
+  form.insert(form.end(), {run, length});
   ir::Value& words = plan.words[{view.data(), std::move(form)}];
   const ir::Type type{DType::I32, sym::extentsOf(axes)};
-  if (!words) words = ir::makeConstant(gatherWords(view, run, *type.staticShape()));
+  if (!words) words = ir::makeConstant(gatherWords(view, run, length, *type.staticShape()));
   return load(words, axes);
 }
 
@@ -86,16 +77,22 @@ ProductUnit byteUnit(const Machine& machine) {
           .otherRegisters = machine.dotsBytes ? 1 : 4};
 }
 
-bool canReadWords(const Plan& plan, const Contraction& contraction) {
-  return plan.layouts.isTemporary(plan.layouts[contraction.left.load->tensor].storage) ||
-         sym::mod(splitDepth(plan, contraction).run.extent, kBytesPerWord) == 0;
+Depth depthOfBytes(const Plan& plan, const Contraction& c) {
+  const ir::Scalar& left = c.left.load;
+  const Depth depth = orderDepth(c, plan.layouts[left->tensor].offsetOf(left->indices));
+  return depth.stride == 1 ? depth : Depth{.taps = c.depth};
 }
 
-Contraction inWords(Plan& plan, const Contraction& contraction) {
-  const Depth depth = splitDepth(plan, contraction);
+bool canReadWords(const Plan& plan, const Contraction& contraction) {
+  return plan.layouts.isTemporary(plan.layouts[contraction.left.load->tensor].storage) ||
+         sym::mod(depthOfBytes(plan, contraction).run.extent, kBytesPerWord) == 0;
+}
+
+Contraction inWords(Plan& plan, const Contraction& contraction, int64_t multiple) {
+  const Depth depth = depthOfBytes(plan, contraction);
   Contraction result = contraction;
   result.depth = depth.taps;
-  const sym::Expr words = sym::ceilDiv(depth.run.extent, kBytesPerWord);
+  const sym::Expr words = sym::ceilDiv(depth.run.extent, kBytesPerWord * multiple) * multiple;
   sym::Expr first = 0;
   if (words != 1 || depth.taps.empty())
     first = result.depth.emplace_back(sym::index("word", words)) * kBytesPerWord;
@@ -109,7 +106,8 @@ Contraction inWords(Plan& plan, const Contraction& contraction) {
     sym::Exprs axes = result.batch;
     axes.insert(axes.end(), result.depth.begin(), result.depth.end());
     axes.push_back(result.column);
-    result.right.whole = result.right.load = loadConstantWord(plan, *view, depth.run.extent.offset(), axes);
+    result.right.whole = result.right.load =
+        loadConstantWord(plan, *view, depth.run.extent.offset(), words.offset(), axes);
   } else {
     result.right = assembleWord(contraction.right.load, depth.run, first);
   }

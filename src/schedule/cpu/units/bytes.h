@@ -1,7 +1,6 @@
 #pragma once
 
-#include "schedule/anchor.h"
-#include "schedule/kernel_writer.h"
+#include "schedule/cpu/depth.h"
 
 // Products of unsigned by signed bytes, summed in i32. They take their depth in words: four neighbouring
 // bytes of the left factor, and the four weights that go with them in one i32. A last word that is not full
@@ -13,10 +12,14 @@ constexpr int kBytesPerWord = 4;
 
 bool multipliesBytes(const Contraction& contraction);
 
+/// The depth, with a run whose bytes lie side by side. If there is none such, each word has one byte.
+Depth depthOfBytes(const Plan& plan, const Contraction& contraction);
+
 /// Whether the left factor's last word lies in memory that may be read.
 bool canReadWords(const Plan& plan, const Contraction& contraction);
 
 /// The same sum over words. The left factor is the first byte of a word, and the right one a whole word.
-Contraction inWords(Plan& plan, const Contraction& contraction);
+/// Each run is filled up to a multiple of `multiple` words.
+Contraction inWords(Plan& plan, const Contraction& contraction, int64_t multiple);
 
 }  // namespace kiln::schedule::cpu

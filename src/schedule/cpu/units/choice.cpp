@@ -30,6 +30,10 @@ Precision precisionOf(const Plan& plan, const Factor& factor) {
   return kiln::precisionOf((source ? *source : factor).load.dtype());
 }
 
+bool fillsTileRegisters(const Plan& plan, const Contraction& c) {
+  return fitLanes(plan.machine.lanes(DType::F32), sym::extentOf(c.column)) >= loop::TileRegisters::kWords;
+}
+
 double cyclesOf(const ProductUnit& unit, const Plan& plan, const Contraction& c, const Depth& depth) {
   const auto count = [](const sym::Expr& size) { return static_cast<double>(typical(size)); };
   const double rows = count(countOf(c.rows));
@@ -57,6 +61,27 @@ double cyclesOf(const ProductUnit& unit, const Plan& plan, const Contraction& c,
   return cycles + rows * left + (isWeight ? 0 : terms * vectors * perVector);
 }
 
+/// Tile registers take whole rows of 64 bytes from each tap, out of a copy, and leave their sums in memory.
+double cyclesOfBytes(const ProductUnit& unit, const Plan& plan, const Contraction& c) {
+  const Depth depth = depthOfBytes(plan, c);
+  const int64_t side = std::max<int64_t>(unit.tileRows, 1);
+  const auto rows = static_cast<double>(roundUp(typical(countOf(c.rows)), side));
+  const auto taps = static_cast<double>(typical(countOf(depth.taps)));
+  const double terms = taps * static_cast<double>(roundUp(typical(depth.run.extent), side * kBytesPerWord));
+  const auto vectors =
+      static_cast<double>(divideUp(typical(sym::extentOf(c.column)), plan.machine.lanes(DType::I32)));
+  const double copying = unit.copiesRows() ? taps * kTapCycles + terms / kCacheLineBytes + vectors : 0;
+  return rows * (vectors * terms / unit.rate / 2 + copying);
+}
+
+std::vector<ProductUnit> rankByteUnits(const Plan& plan, const Contraction& c) {
+  const ProductUnit vectors = byteUnit(plan.machine);
+  const auto tiles = byteTileUnit(plan.machine);
+  if (!tiles || !fillsTileRegisters(plan, c)) return {vectors};
+  if (cyclesOfBytes(*tiles, plan, c) < cyclesOfBytes(vectors, plan, c)) return {*tiles, vectors};
+  return {vectors, *tiles};
+}
+
 }  // namespace
 
 ProductUnit exactUnit(const Contraction& contraction, const Machine& machine) {
@@ -64,13 +89,13 @@ ProductUnit exactUnit(const Contraction& contraction, const Machine& machine) {
 }
 
 std::vector<ProductUnit> rankUnits(const Plan& plan, const Contraction& c) {
+  if (multipliesBytes(c)) return rankByteUnits(plan, c);
   const ProductUnit exact = exactUnit(c, plan.machine);
   if (exact.sum != DType::F32) return {exact};
   const Precision allowed =
       std::max(plan.machine.precision, std::min(precisionOf(plan, c.left), precisionOf(plan, c.right)));
   std::vector<ProductUnit> units = tileUnits(plan.machine);
-  if (fitLanes(plan.machine.lanes(DType::F32), sym::extentOf(c.column)) < loop::TileRegisters::kWords)
-    units.clear();
+  if (!fillsTileRegisters(plan, c)) units.clear();
   for (const auto& unit : {shortUnit(plan.machine), bfloatUnit(plan.machine)}) {
     if (unit) units.push_back(*unit);
   }

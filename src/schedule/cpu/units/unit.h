@@ -50,10 +50,13 @@ struct ProductUnit {
   /// Absent if the factors are multiplied as they are.
   std::optional<Encoding> encoding;
 
-  int64_t bytesPerFactor() const { return byteSize(term) * (encoding ? encoding->parts : 1); }
+  int64_t parts() const { return encoding ? encoding->parts : 1; }
+  int64_t bytesPerFactor() const { return byteSize(term) * parts(); }
+  /// Whether it takes the left factor from a copy in a form of its own. See encoding.h.
+  bool copiesRows() const { return encoding || tileRows > 0; }
   /// For the description of a kernel.
   std::string suffix() const {
-    return termsPerWord == 1 ? "" : fmt::format(" of {} dots", term == DType::U8 ? "byte" : name);
+    return termsPerWord == 1 ? "" : fmt::format(" of {} dots", name == "u8" ? "byte" : name);
   }
   bool isScaled() const { return encoding && encoding->scaledStretch > 0; }
 };
@@ -65,6 +68,7 @@ ProductUnit byteUnit(const Machine& machine);
 std::optional<ProductUnit> shortUnit(const Machine& machine);
 std::optional<ProductUnit> bfloatUnit(const Machine& machine);
 std::vector<ProductUnit> tileUnits(const Machine& machine);
+std::optional<ProductUnit> byteTileUnit(const Machine& machine);
 
 /// `isNative` says that the machine has an instruction for the rounding.
 Encoding bfloatEncoding(bool isNative);
