@@ -1,3 +1,11 @@
+// Matrix products and convolutions. One block owns a tile of the result, and one split of the depth.
+//
+//   for batch, split, tile of columns, tile of rows:       the blocks
+//     sum the tile over the split's chunks                 see tile.cpp
+//     epilogue(tile), or with splits: store the sums
+//   for result:                                            with splits, in the next launch
+//     epilogue(sum of the splits)                          in a fixed order, so without atomics
+
 #include "schedule/estimate.h"
 #include "schedule/gpu/schedules.h"
 #include "schedule/gpu/space.h"

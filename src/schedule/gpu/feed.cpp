@@ -62,8 +62,8 @@ void Feed::fetch(const sym::Expr& chunk, const sym::Expr& stage) {
     conditions.insert(conditions.end(), {slot.spare, slot.linesAfter});
     conditions.push_back(depth - 1 - start - (sym::mod(depth, lanes) == 0 ? 0 : point.lane()));
     const DType staged = product_.staged;
-    slot.fetched =
-        w_.broadcast(point.emit(when(conditions, cast(staged, factor.load), ir::constant(staged, 0))), lanes);
+    slot.fetched = w_.broadcast(
+        point.emit(when(conditions, asStaged(staged, factor.load), ir::constant(staged, 0))), lanes);
   }
 }
 

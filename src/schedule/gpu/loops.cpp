@@ -1,3 +1,13 @@
+// Any group. A row is a point of the axes that its statistics depend on, and a team of threads owns it.
+//
+//   for team in the block:
+//     for statistic of the row:
+//       for vector in the member's share:          reduce it
+//       combine the members' parts                 by shuffles, or through shared memory
+//     for vector in the member's share:            store the body
+//
+// Without statistics a team is one thread, and its row one vector.
+
 #include <algorithm>
 #include <bit>
 

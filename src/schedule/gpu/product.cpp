@@ -1,12 +1,43 @@
 #include "schedule/gpu/product.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
 
 #include "schedule/derived.h"
 #include "schedule/estimate.h"
 
 namespace kiln::schedule::gpu {
 namespace {
+
+/// From here on a float32 would round to bfloat16's infinity. The factor takes it back under that.
+constexpr float kBfloatOverflow = 0x1.ffp127F;
+constexpr float kOneStepLess = 0x1.fep-1F;
+
+/// What asStaged does, to a constant of float32.
+Tensor roundedToBfloats(const Tensor& weights) {
+  const Tensor dense = weights.contiguous();
+  Tensor rounded = Tensor::allocate(DType::BF16, dense.shape());
+  const int64_t count = dense.elementCount();
+  for (int64_t i = 0; i < count; ++i) {
+    float x = 0;
+    std::memcpy(&x, dense.data() + i * sizeof(x), sizeof(x));
+    const auto bits = std::bit_cast<uint32_t>(std::abs(x) < kBfloatOverflow ? x : x * kOneStepLess);
+    const uint16_t term = std::isnan(x) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    std::memcpy(rounded.mutableData() + i * sizeof(term), &term, sizeof(term));
+  }
+  return rounded;
+}
+
+/// Products that share weights share their rounded copy.
+ir::Value roundedWeights(Plan& plan, const Tensor& view) {
+  Tensor::Dims form = view.shape();
+  form.insert(form.end(), view.strides().begin(), view.strides().end());
+  ir::Value& rounded = plan.words[{view.data(), std::move(form)}];
+  if (!rounded) rounded = ir::makeConstant(roundedToBfloats(view));
+  return rounded;
+}
 
 /// The elements that a load reads from a constant, as a tensor over the axes.
 std::optional<Tensor> viewOver(const ir::Scalar& load, const sym::Exprs& axes) {
@@ -26,8 +57,9 @@ std::optional<Tensor> viewOver(const ir::Scalar& load, const sym::Exprs& axes) {
   return offset.isConstant() ? std::optional(tensor.view(sizes, strides, offset.offset())) : std::nullopt;
 }
 
-/// A load from a copy of fixed weights that is row-major over the axes, or else the load as it is.
-ir::Scalar reorderWeights(Plan& plan, const ir::Scalar& load, const sym::Exprs& axes,
+/// A load from a copy of fixed weights that is row-major over the axes, or else the load as it is. The
+/// copy of float32 weights is rounded if they are staged as bfloat16.
+ir::Scalar reorderWeights(Plan& plan, const ir::Scalar& load, const sym::Exprs& axes, DType staged,
                           const std::string& origin) {
   const auto isAxis = [&](const sym::Expr& symbol) { return std::ranges::count(axes, symbol) > 0; };
   if (!isFixed(plan, load->tensor) || !std::ranges::all_of(sym::extentsOf(axes), &sym::Expr::isConstant) ||
@@ -35,17 +67,19 @@ ir::Scalar reorderWeights(Plan& plan, const ir::Scalar& load, const sym::Exprs& 
       !std::ranges::all_of(freeSymbols(load), isAxis)) {
     return load;
   }
+  const bool rounds = load.dtype() == DType::F32 && staged == DType::BF16;
   if (const auto view = load->tensor->constant ? viewOver(load, axes) : std::nullopt)
-    return ir::load(ir::makeConstant(*view), axes);
-  const ir::Value copy = ir::makeValue({load.dtype(), sym::extentsOf(axes)});
-  plan.derived.emplace(copy,
-                       Plan::Derived{{copy, axes, axes, inlineDerived(plan, load), std::nullopt, {origin}}});
+    return ir::load(rounds ? roundedWeights(plan, *view) : ir::makeConstant(*view), axes);
+  const ir::Scalar element = inlineDerived(plan, rounds ? asStaged(staged, load) : load);
+  const ir::Value copy = ir::makeValue({element.dtype(), sym::extentsOf(axes)});
+  plan.derived.emplace(copy, Plan::Derived{{copy, axes, axes, element, std::nullopt, {origin}}});
   return ir::load(copy, axes);
 }
 
 bool isContiguous(const Layouts& layouts, const Factor& factor, const sym::Exprs& depth, DType staged) {
   const int64_t lanes = loop::kWideAccessBytes / byteSize(staged);
   if (factor.load.dtype() != staged || sym::mod(countOf(depth), lanes) != 0) return false;
+  // Each vector of the depth must start aligned, run on in memory, and lie on one side of every border.
   const sym::Expr lane = sym::index("lane", lanes);
   const sym::Expr vector = sym::index("vector", sym::floorDiv(countOf(depth), lanes));
   const sym::Exprs digits = sym::unflatten(vector * lanes + lane, sym::extentsOf(depth));
@@ -58,14 +92,26 @@ bool isContiguous(const Layouts& layouts, const Factor& factor, const sym::Exprs
          !usesAxis(sym::substitute(factor.guards, values), lane);
 }
 
-bool suitsTensorCores(const Contraction& contraction, const Gpu& gpu) {
-  const DType dtype = contraction.left.load.dtype();
-  const bool narrow = dtype == DType::F16 || dtype == DType::BF16 || (dtype == DType::F32 && gpu.tf32);
-  return gpu.tensorRate > 0 && narrow && contraction.right.load.dtype() == dtype &&
-         contraction.left.whole.dtype() == DType::F32;
+/// The type in which tensor cores take the factors, if they keep the machine's precision.
+std::optional<DType> typeForTensorCores(const Contraction& contraction, const Machine& machine) {
+  if (machine.gpu->tensorRate == 0 || contraction.left.whole.dtype() != DType::F32) return std::nullopt;
+  const DType left = contraction.left.load.dtype();
+  const DType right = contraction.right.load.dtype();
+  if (left == right && (left == DType::F16 || left == DType::BF16)) return left;
+  if (machine.precision == Precision::Medium && isFloat(left) && isFloat(right)) return DType::BF16;
+  if (left == right && left == DType::F32 && machine.gpu->tf32) return left;
+  return std::nullopt;
 }
 
 }  // namespace
+
+ir::Scalar asStaged(DType staged, const ir::Scalar& load) {
+  if (staged != DType::BF16 || byteSize(load.dtype()) <= byteSize(staged)) return cast(staged, load);
+  const ir::Scalar x = cast(DType::F32, load);
+  const ir::Scalar fits =
+      less(ir::apply(ir::Arithmetic::Abs, {x}), ir::constant(DType::F32, kBfloatOverflow));
+  return cast(staged, select(fits, x, x * kOneStepLess));
+}
 
 Product Product::of(Plan& plan, const Group& group, const Contraction& contraction) {
   Product product{.group = group,
@@ -79,14 +125,15 @@ Product Product::of(Plan& plan, const Group& group, const Contraction& contracti
   product.group.body = substitute(group.body, contraction.split);
   product.reduction = soleReduction(product.group.body);
   product.depth = sortByStride(contraction.depth, probe(contraction.left.load, plan.layouts));
-  product.tensorCores = suitsTensorCores(contraction, *plan.machine.gpu);
-  product.staged = product.tensorCores ? contraction.left.load.dtype() : product.reduction.dtype();
+  const std::optional<DType> narrow = typeForTensorCores(contraction, plan.machine);
+  product.tensorCores = narrow.has_value();
+  product.staged = narrow.value_or(product.reduction.dtype());
 
   sym::Exprs stored = product.batch;
   stored.push_back(contraction.column);
   stored.insert(stored.end(), product.depth.begin(), product.depth.end());
   Factor& weights = product.right.factor;
-  weights.load = reorderWeights(plan, weights.load, stored, group.origins.front());
+  weights.load = reorderWeights(plan, weights.load, stored, product.staged, group.origins.front());
   weights.whole = cast(weights.whole.dtype(), weights.load);
   for (Operand* operand : {&product.left, &product.right})
     operand->contiguous = isContiguous(plan.layouts, operand->factor, product.depth, product.staged);

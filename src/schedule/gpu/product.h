@@ -24,6 +24,7 @@ struct Product {
   sym::Exprs depth;
   Operand left;
   Operand right;
+  /// The type of both factors in shared memory.
   DType staged = DType::F32;
   bool tensorCores = false;
 
@@ -33,6 +34,9 @@ struct Product {
   /// "f32 128x768x3072"
   std::string describe() const;
 };
+
+/// A factor's element as shared memory holds it. Rounding makes no finite number infinite.
+ir::Scalar asStaged(DType staged, const ir::Scalar& load);
 
 /// The group with `value` in place of its reduction.
 Group withReduction(const Product& product, const ir::Scalar& value);

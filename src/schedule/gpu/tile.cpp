@@ -1,3 +1,17 @@
+// One block's tile of a product. Chunks of both factors go round a ring of stages in shared memory.
+//
+//   fetch the first chunks of the weights          these need not wait for the launch before
+//   await that launch, and fetch those of the data
+//   for chunk in depth:
+//     await the chunk; barrier                     which also says that all have left the stage before
+//     start to fetch a later chunk into that one   by asynchronous copies, or into registers
+//     for step in the slice's share of the chunk:
+//       sums += rows x columns                     a thread's multiply-adds, or a warp's tensor cores
+//     store what was fetched into registers
+//   spill the sums over the stages; barrier
+//   for round:
+//     epilogue(a vector, summed over the slices)
+
 #include "schedule/gpu/tile.h"
 
 #include <algorithm>

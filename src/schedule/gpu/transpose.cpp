@@ -1,3 +1,12 @@
+// An elementwise group that reads along one axis and stores along another. A block turns a tile of 32 by 32
+// round in shared memory, so that neighbouring threads touch neighbouring addresses both times.
+//
+//   for step:                             threads lie along the axis that is read
+//     tile[slow][fast] = load
+//   barrier
+//   for step:                             threads lie along the axis that is stored
+//     store body(tile[fast][slow])
+
 #include <algorithm>
 
 #include "schedule/estimate.h"

@@ -1,3 +1,11 @@
+// Depthwise convolutions and pooling. A thread owns a vector of channels and a run of outputs, and all of its
+// loops are unrolled.
+//
+//   load the weights                      before awaiting the launch before
+//   for output in the run:
+//     for tap:                            total += input * weight; an input is loaded at its first use
+//   epilogue(totals)
+
 #include <algorithm>
 
 #include "schedule/estimate.h"
