@@ -4,7 +4,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx import helper
 
+import tensorkiln as kiln
 from helpers.onnx_models import declare, make_model, quantised
+from tensorkiln import ops
 
 
 def wide(array, zero=0):
@@ -94,3 +96,71 @@ def random_cases(seed, count=4):
         named = pick((), (), (0,), (0, 2, 3))
         cases.add("ConvInteger", [x, w, x_zero, w_zero], expected, pick(1, 1, 2, 4), named, **geometry)
     return cases
+
+
+def add_convolution(cases, rng, image, filters, stride=1, pad=1, dilation=1, zero=0, given=1, named=()):
+    x, w = quantised(rng, np.uint8, *image), quantised(rng, np.int8, *filters)
+    groups = image[1] // filters[1]
+    expected = convolve(wide(x, zero), wide(w), stride, pad, dilation, groups)
+    geometry = {"strides": [stride] * 2, "pads": [pad] * 4, "dilations": [dilation] * 2, "group": groups}
+    cases.add("ConvInteger", [x, w, np.uint8(zero)], expected, given, named, **geometry)
+
+
+def depthwise_cases():
+    """Words of two to four rows, every kind of border, and channels that end within a vector."""
+    rng, cases = np.random.default_rng(0), Cases()
+    add_convolution(cases, rng, (1, 32, 9, 45), (32, 1, 3, 3))
+    add_convolution(cases, rng, (2, 37, 8, 31), (37, 1, 3, 3), stride=2)
+    add_convolution(cases, rng, (1, 16, 6, 7), (16, 1, 5, 5), pad=2, zero=200)
+    add_convolution(cases, rng, (1, 20, 3, 9), (20, 1, 7, 7), pad=3, given=2)
+    add_convolution(cases, rng, (1, 8, 2, 5), (8, 1, 2, 3), pad=4, dilation=2)
+    add_convolution(cases, rng, (1, 5, 9, 6), (5, 1, 4, 1), pad=0)
+    add_convolution(cases, rng, (2, 24, 5, 37), (24, 1, 3, 3), named=(0, 2, 3))
+    return cases
+
+
+def tile_cases():
+    """Products that repay AMX, with rows, columns and depths that end within a tile."""
+    rng, cases = np.random.default_rng(0), Cases()
+    for left, right, given, named in [
+        ((70, 2500), (2500, 150), 1, ()),
+        ((3, 45, 130), (130, 100), 1, (0, 1)),
+        ((2, 40, 250), (2, 250, 77), 2, ()),
+        ((47, 333), (333, 64), 2, (0, 1)),
+        ((32, 20000), (20000, 48), 1, ()),
+        ((2000, 64), (64, 64), 1, ()),
+    ]:
+        a, b = quantised(rng, np.uint8, *left), quantised(rng, np.int8, *right)
+        cases.add("MatMulInteger", [a, b], wide(a) @ wide(b), given, named)
+    add_convolution(cases, rng, (1, 64, 9, 10), (96, 64, 3, 3))
+    add_convolution(cases, rng, (2, 120, 11, 9), (192, 60, 3, 2), stride=2, dilation=2, named=(0, 2, 3))
+    add_convolution(cases, rng, (1, 40, 8, 8), (80, 40, 3, 3), zero=9, given=2)
+    return cases
+
+
+def requantising_case():
+    """A module, its input and its outputs. Scales are powers of two, so sums are exact and many tie."""
+    rng, builder = np.random.default_rng(0), kiln.Builder()
+    a = rng.integers(0, 9, (30, 8), np.uint8)
+    a[0] = 0
+    x, outputs, expected = builder.input("a", "uint8", a.shape), [], []
+    scales = np.resize(np.float32([0.5, 0.25, 1, 2, 8, 2**30, -(2**100), np.inf, np.nan]), 21)
+    bias = rng.integers(-9, 9, scales.shape).astype(np.float32) / 2
+
+    def quantize(steps, zero):
+        limits = np.iinfo(zero.dtype)
+        return np.nan_to_num(np.clip(np.rint(steps) + zero, limits.min, limits.max)).astype(zero.dtype)
+
+    for zero in *np.uint8([0, 77, 255]), *np.int8([-128, 0, 5]):
+        for has_residual in False, True:
+            w = rng.integers(-9, 9, (8, len(scales)), np.int8)
+            sums = ops.cast(ops.integer_matmul(x, w), "float32")
+            y = ops.quantize(sums * scales + bias, 1, zero, zero.dtype)
+            with np.errstate(invalid="ignore"):
+                right = quantize(wide(a) @ wide(w) * scales + bias, zero)
+            if has_residual:
+                y = ops.quantize(ops.dequantize(y, 0.5, zero) + bias, 1, zero, zero.dtype)
+                right = quantize(wide(right, zero) * 0.5 + bias, zero)
+            outputs.append(y)
+            expected.append(right)
+    return builder.finish(outputs), {"a": a}, expected

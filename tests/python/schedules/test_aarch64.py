@@ -12,18 +12,19 @@ import tensorkiln as kiln
 from benchmarks.zoo import Variant, example_inputs, fetch
 from helpers.paths import BUILD
 from helpers.schedule_cases import CHAINS, SINGLE, mixture
-from helpers.schedule_check import assert_close, draw, reference, seeds
-from schedules.integer_cases import extremes, random_cases
+from helpers.schedule_check import assert_close, draw, inspect, reference, seeds
+from schedules.integer_cases import depthwise_cases, extremes, random_cases, requantising_case
 from schedules.math_cases import FUNCTIONS, assert_accurate, function_graph
+from schedules.precision_cases import assert_keeps_promise, awkward_products, product
 
 pytestmark = pytest.mark.aarch64
 
 EMULATOR = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
 
 
-def emulated(source, folder, opt_level=3, cpu="aarch64"):
+def emulated(source, folder, opt_level=3, cpu="aarch64", precision="highest"):
     """A function from inputs to outputs."""
-    model = kiln.compile(source, target=f"cpu:{cpu}", opt_level=opt_level)
+    model = kiln.compile(source, target=f"cpu:{cpu}", opt_level=opt_level, precision=precision)
     model.save(folder / "model.so")
 
     def run(feed, threads=2):
@@ -59,8 +60,22 @@ def test_function(name, tmp_path):
 
 @pytest.mark.parametrize("cpu", ["aarch64", "neoverse-n1", "neoverse-v1"])
 def test_integer_products(cpu, tmp_path):
-    for cases in (extremes(), random_cases(0), random_cases(1)):
+    for cases in (extremes(), depthwise_cases(), random_cases(0), random_cases(1)):
         cases.check(emulated(cases.model(), tmp_path, cpu=cpu)(cases.feed))
+
+
+def test_requantising(tmp_path):
+    module, feed, expected = requantising_case()
+    np.testing.assert_equal(emulated(module, tmp_path)(feed), expected)
+
+
+@pytest.mark.parametrize("is_input", [False, True])
+def test_bfloat16_products(is_input, tmp_path):
+    for number, (x, w) in enumerate(awkward_products()):
+        module = product(x.shape, w, is_input and w.shape)
+        run = emulated(module, tmp_path, cpu="neoverse-v1", precision="medium")
+        assert number > 0 or "of bf16 dots" in str(inspect(tmp_path / "model.so")["kernels"])
+        assert_keeps_promise(*run({"x": x, "w": w}), x, w, "medium")
 
 
 def test_mobilenet(tmp_path):

@@ -5,14 +5,24 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
+from onnx import helper
 
 import tensorkiln as kiln
 from helpers.gpu_check import GPU
-from helpers.onnx_models import quantised
+from helpers.onnx_models import declare, make_model, onnxruntime_session, quantised
 from helpers.paths import BUILD
-from schedules.integer_cases import Cases, extremes, random_cases
+from helpers.schedule_check import inspect, need
+from schedules.integer_cases import (
+    Cases,
+    depthwise_cases,
+    extremes,
+    random_cases,
+    requantising_case,
+    tile_cases,
+)
 
 TARGETS = ["cpu", "cpu:x86-64", "cpu:x86-64-v3", "cpu:skylake-avx512", "cpu:alderlake", "cpu:cascadelake"]
+AMX_TARGETS = ["cpu:amx", "cpu:amx-emulated"]
 
 
 def run_on(target, cases):
@@ -22,16 +32,60 @@ def run_on(target, cases):
         pytest.skip(f"this CPU cannot run the code: {error}")
 
 
-@pytest.mark.parametrize("target", TARGETS)
+def count_kernels(model, words, folder):
+    model.save(folder / "model.so")
+    return sum(words in kernel["description"] for kernel in inspect(folder / "model.so")["kernels"])
+
+
+@pytest.mark.parametrize("target", TARGETS + AMX_TARGETS)
 def test_extremes_do_not_saturate(target):
     cases = extremes()
     cases.check(run_on(target, cases))
 
 
-@pytest.mark.parametrize(("seed", "target"), list(enumerate(TARGETS * 2)))
+@pytest.mark.parametrize(("seed", "target"), list(enumerate(TARGETS * 2 + AMX_TARGETS)))
 def test_random_products(seed, target):
     cases = random_cases(seed)
     cases.check(run_on(target, cases))
+
+
+@pytest.mark.parametrize("target", ["cpu:icelake-server", "cpu:cascadelake", "cpu:alderlake"])
+def test_depthwise_convolutions_take_byte_dots(target, tmp_path):
+    cases = depthwise_cases()
+    model = kiln.compile(cases.model(), target=need(target))
+    assert count_kernels(model, "of byte dots", tmp_path) == len(cases.nodes)
+    cases.check(model.run(cases.feed))
+
+
+@pytest.mark.parametrize("target", AMX_TARGETS)
+def test_products_take_amx(target, tmp_path):
+    cases = tile_cases()
+    model = kiln.compile(cases.model(), target=need(target))
+    assert count_kernels(model, "of amx-u8 dots", tmp_path) == len(cases.nodes)
+    cases.check(model.run(cases.feed))
+
+
+@pytest.mark.parametrize(
+    ("operator", "data", "weights"),
+    [("MatMulInteger", (9, 70), (70, 40)), ("ConvInteger", (1, 12, 7, 7), (20, 12, 3, 3))],
+)
+def test_dynamically_quantised_products_take_byte_dots(operator, data, weights, tmp_path):
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal(data, np.float32), quantised(rng, np.int8, *weights)
+    nodes = [
+        helper.make_node("DynamicQuantizeLinear", ["x"], ["bytes", "scale", "zero"]),
+        helper.make_node(operator, ["bytes", "w", "zero"], ["y"]),
+    ]
+    source = make_model(nodes, [declare("x", x)], {"w": w // 2})  # Halved, or ONNX Runtime may saturate.
+    model = kiln.compile(source)
+    assert count_kernels(model, "of byte dots", tmp_path) == 1
+    np.testing.assert_array_equal(model(x), onnxruntime_session(source).run(None, {"x": x})[0], strict=True)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cpu:x86-64", "cpu:x86-64-v3"])
+def test_requantising_rounds_ties_to_even_and_saturates(target):
+    module, feed, expected = requantising_case()
+    np.testing.assert_equal(list(kiln.compile(module, target=need(target)).run(feed)), expected)
 
 
 @pytest.mark.gpu
@@ -50,6 +104,7 @@ def test_evaluator():
     [
         ("cascadelake", "vpdpbusd"),
         ("alderlake", "vpdpbusd"),
+        ("amx", "tdpbusd"),
         ("skylake-avx512", "vpmaddwd"),
         ("x86-64-v3", "vpmaddwd"),
         ("neoverse-v1", "usdot"),

@@ -13,14 +13,19 @@ from hypothesis import strategies as st
 
 import tensorkiln as kiln
 from helpers.commands import run_kiln
+from helpers.gpu_check import GPU, need_nvrtc, run_command
 from helpers.schedule_check import inspect, need
 from helpers.torch_checks import Function, assert_same
-from tensorkiln import ops
+from schedules.precision_cases import (
+    PROMISES,
+    assert_keeps_promise,
+    awkward_rows,
+    awkward_weights,
+    product,
+    random,
+)
 from tensorkiln._torch.backend import compile_graph
 
-# Twice the unit roundoff of TensorFloat-32 and of bfloat16, since a product has two factors. In float32 the
-# sum's own rounding counts too.
-PROMISES = {"highest": 2.0**-20, "high": 2.0**-10, "medium": 2.0**-7}
 ROUNDED_AS = {"high": np.float16, "medium": ml_dtypes.bfloat16}
 AMX_TARGETS = "cpu:amx", "cpu:amx-emulated"
 AMX_UNITS = {"medium": "amx", "high": "amx3", "highest": "amx6"}
@@ -36,34 +41,9 @@ UNITS = pytest.mark.parametrize(
 )
 
 
-def random(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
-
-
-def product(left_shape, right, right_shape=None):
-    """`right` is compiled in, unless it has a shape."""
-    builder = kiln.Builder()
-    x = builder.input("x", right.dtype.name, left_shape)
-    w = builder.input("w", right.dtype.name, right_shape) if right_shape else right
-    return builder.finish({"y": ops.matmul(x, w)})
-
-
 def descriptions(model, folder):
     model.save(folder / "model.so")
     return "\n".join(kernel["description"] for kernel in inspect(folder / "model.so")["kernels"])
-
-
-def assert_keeps_promise(actual, x, w, precision):
-    """NaN and infinity are where float32 has them, and the rest is within the promise."""
-    with np.errstate(all="ignore"):
-        terms = x[..., :, :, None].astype(np.float64) * w[..., None, :, :]
-        expected = terms.sum(-2)
-        rows, columns = (np.sqrt(np.square(a.astype(np.float64)).sum(axis)) for a, axis in ((x, -1), (w, -2)))
-        # A sum of denormals has no relative accuracy in float32 either.
-        limit = PROMISES[precision] * rows[..., :, None] * columns[..., None, :] + 2.0**-149 * x.shape[-1]
-    finite = np.isfinite(expected)
-    np.testing.assert_array_equal(actual[~finite], expected[~finite])
-    assert np.all(np.abs(actual[finite] - expected[finite]) <= limit[finite])
 
 
 @UNITS
@@ -81,19 +61,6 @@ def test_error_is_that_of_rounding_the_factors(target, precision, unit, is_input
     assert_keeps_promise(actual, x, w, precision)
 
 
-def awkward_rows(count, depth):
-    x = random(count, depth)
-    x[0] = 0
-    for row, scale in enumerate([1e30, 1e19, 1e-19, 1e-22, 1e-30, 1e-41], 1):
-        x[row] *= np.float32(scale)
-    x[7, 5], x[8, -1], x[9, 0] = 1e5, np.nan, np.inf
-    x[10, [3, 4, depth - 2]] = -np.inf
-    x[11], x[12] = np.inf, 1
-    x[13, : depth // 2] *= np.float32(1e-30)
-    x[14, 1:] = 0
-    return x
-
-
 @UNITS
 def test_awkward_data_give_what_float32_gives(target, precision, unit, tmp_path):
     x, w = awkward_rows(51, 601).reshape(17, 3, 601), random(601, 130, seed=1) / 30
@@ -108,14 +75,9 @@ def test_awkward_data_give_what_float32_gives(target, precision, unit, tmp_path)
 @UNITS
 @pytest.mark.parametrize("is_input", [False, True])
 def test_awkward_weights_give_what_float32_gives(target, precision, unit, is_input):
-    x, usual = random(60, 300), random(300, 130, seed=1)
-    special = usual.copy()
-    special[3, 0], special[4, 70], special[[0, 299], 129] = np.nan, np.inf, -np.inf
-    cases = [(x, special), (x * np.float32(1e-30), usual * np.float32(1e30))]
-    cases += [(x * np.float32(1e15), usual * np.float32(1e-40))]
-    for left, w in cases:
+    for left, w in awkward_weights():
         model = kiln.compile(
-            product(x.shape, w, is_input and w.shape), target=need(target), precision=precision
+            product(left.shape, w, is_input and w.shape), target=need(target), precision=precision
         )
         assert_keeps_promise(model(left, w) if is_input else model(left), left, w, precision)
 
@@ -271,6 +233,70 @@ def test_cuda_takes_tf32(tmp_path):
     module = product((256, 512), random(512, 256))
     assert "tf32" in descriptions(kiln.compile(module, target="opencl:sm_90", precision="high"), tmp_path)
     assert "tf32" not in descriptions(kiln.compile(module, target="opencl:sm_90"), tmp_path)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_input", [False, True])
+def test_a_gpu_takes_bfloat16_at_medium(is_input, tmp_path):
+    def multiply(x, w):
+        model = kiln.compile(product(x.shape, w, is_input and w.shape), target=GPU, precision="medium")
+        assert "contraction bf16" in descriptions(model, tmp_path)
+        return model(x, w) if is_input else model(x)
+
+    x, w = random(70, 200), random(200, 50, seed=1)
+    rounded = np.matmul(*(a.astype(ml_dtypes.bfloat16).astype(np.float64) for a in (x, w)))
+    np.testing.assert_allclose(multiply(x, w), rounded, atol=1e-4)
+
+    x, w = awkward_rows(70, 200), w / 1000
+    x[6] = 0  # These denormals are zero as bfloat16, and a GPU computes no sum again.
+    largest = np.finfo(np.float32).max  # It is past the largest bfloat16, and must not become infinite.
+    x[15, 3], x[:, 150], x[20, 150] = largest, 0, 0.5
+    w[150, 7], w[5, 9], w[6, 11] = -largest, np.nan, np.inf
+    assert_keeps_promise(multiply(x, w), x, w, "medium")
+
+
+@pytest.mark.gpu
+def test_convolutions_and_attention_on_a_gpu_at_medium(tmp_path):
+    torch.manual_seed(0)
+    net, x = Layers().eval(), torch.randn(1, 40, 9, 8)
+    model = kiln.compile(kiln.from_torch(net, (x,)), target=GPU, precision="medium")
+    assert descriptions(model, tmp_path).count(" bf16 ") >= 4
+    for ours, theirs in zip(model(x), (y.detach().numpy() for y in net(x)), strict=True):
+        assert np.abs(ours - theirs).max() <= 2 * PROMISES["medium"] * np.abs(theirs).max()
+
+
+def test_cuda_takes_bfloat16_at_medium(tmp_path):
+    need_nvrtc()
+    w = random(512, 256)
+    product((256, 512), w).save(tmp_path / "model.kiln")
+    options = "-o", tmp_path / "model.so", "--dump", tmp_path, "--precision", "medium"
+    assert run_command("compile", tmp_path / "model.kiln", "--target", "cuda:sm_90", *options).returncode == 0
+    ptx = "".join(path.read_text() for path in tmp_path.glob("*.ptx"))
+    assert re.search(r"mma\.sync\S*\.bf16\.bf16", ptx)
+    assert re.search(r"ld\.global\S*\.v4\.", ptx)
+    assert "cp.async" in ptx
+    report = inspect(tmp_path / "model.so")
+    assert not any(kernel["spill_bytes"] for kernel in report["kernels"])
+    assert report["bytes"]["weights"] + report["bytes"]["prepared"] < 0.51 * w.nbytes
+
+
+def test_arm_takes_bfloat16_where_it_has_it(tmp_path):
+    product((128, 768), random(768, 256)).save(tmp_path / "model.kiln")
+    for cpu, precision, has_dots in (
+        ("neoverse-v1", "medium", True),
+        ("neoverse-v1", "high", False),
+        ("neoverse-n1", "medium", False),
+    ):
+        options = "-o", tmp_path / "model.so", "--dump", tmp_path, "--precision", precision
+        run_kiln("compile", tmp_path / "model.kiln", "--target", f"cpu:{cpu}", *options)
+        assembly = (tmp_path / "kernels.s").read_text()
+        assert {word in assembly for word in ("bfdot", "bfcvtn")} == {has_dots}
+
+
+def test_the_dump_has_the_plan(tmp_path):
+    product((128, 768), random(768, 256)).save(tmp_path / "model.kiln")
+    run_kiln("compile", tmp_path / "model.kiln", "-o", tmp_path / "model.so", "--dump", tmp_path)
+    assert re.search("# contraction .*: blocks .* packed ahead", (tmp_path / "kernels.loop").read_text())
 
 
 @torch.no_grad()
