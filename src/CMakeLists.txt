@@ -1,6 +1,6 @@
 # The layers, lowest first.
 
-kiln_layer(support)
+kiln_layer(support LIBRARIES Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(kiln_support_layer SYSTEM PUBLIC
   $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
 find_package(ZLIB REQUIRED)
@@ -8,7 +8,7 @@ kiln_layer(format USES support LIBRARIES kiln_schema ZLIB::ZLIB)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   set_source_files_properties(format/checksum_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2 SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
-kiln_layer(runtime USES support format LIBRARIES Threads::Threads ${CMAKE_DL_LIBS})
+kiln_layer(runtime USES support format)
 target_include_directories(kiln_runtime_layer PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(kiln_runtime_layer PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 # It opens a namespace at global scope, for the C functions.

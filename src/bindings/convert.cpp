@@ -2,12 +2,12 @@
 
 #include <cxxabi.h>
 #include <nanobind/ndarray.h>
-#include <unistd.h>
 
 #include <bit>
 
 #include "runtime/dlpack.h"
 #include "support/error.h"
+#include "support/threads.h"
 
 namespace kiln::bindings {
 namespace {
@@ -26,7 +26,7 @@ nb::object arrayFrom(Tensor tensor) {
 
 /// Python runs them only on its main thread.
 void runSignalHandlers() {
-  if (gettid() != getpid()) return;
+  if (!isMainThread()) return;
   const nb::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }

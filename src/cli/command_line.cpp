@@ -1,7 +1,6 @@
 #include "cli/command_line.h"
 
 #include <CLI/CLI.hpp>
-#include <csignal>
 #include <cstdio>
 #include <system_error>
 
@@ -10,6 +9,7 @@
 #include "runtime/team.h"
 #include "support/descriptor.h"
 #include "support/protected_files.h"
+#include "support/signals.h"
 
 namespace kiln::cli {
 namespace {
@@ -212,8 +212,7 @@ int parseAndExecute(int argc, char** argv) {
 }  // namespace
 
 int runCommandLine(int argc, char** argv) {
-  // Passing the limit on file size is then an ordinary error.
-  std::signal(SIGXFSZ, SIG_IGN);
+  ignoreFileSizeSignal();
   try {
     const ProtectedFiles sources;
     return parseAndExecute(argc, argv);

@@ -7,10 +7,10 @@
 #include "cli/model_files.h"
 #include "cli/passes.h"
 #include "cli/report.h"
-#include "cli/stop_signals.h"
 #include "format/artifact.h"
 #include "support/progress.h"
 #include "support/protected_files.h"
+#include "support/signals.h"
 #include "tune/tune.h"
 
 namespace kiln::cli {

@@ -1,6 +1,6 @@
 #include "cli/inputs.h"
 
-#include <unistd.h>
+#include <filesystem>
 
 #include "cli/npy.h"
 #include "cli/shapes.h"
@@ -22,7 +22,8 @@ std::optional<std::string> nameIn(const std::string& argument, const Signature& 
       longest = port.name;
   }
   const size_t equals = argument.find('=');
-  if (longest || equals == std::string::npos || access(argument.c_str(), F_OK) == 0) return longest;
+  std::error_code ignored;
+  if (longest || equals == std::string::npos || std::filesystem::exists(argument, ignored)) return longest;
   return argument.substr(0, equals);
 }
 

@@ -1,16 +1,14 @@
 #include "cli/roofline.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 
 #include "cli/report.h"
 #include "format/cpu_features.h"
-#include "runtime/cpu_count.h"
 #include "runtime/memory.h"
 #include "runtime/thread_pool.h"
+#include "support/cpus.h"
 
 namespace kiln::cli {
 namespace {
@@ -118,14 +116,13 @@ double tasksPerSecond(runtime::PoolLease& pool, const runtime::Job& job) {
 
 Roofline measureRoofline(int threads) {
   const auto [kernel, lanes] = widestProbe();
-  const int cpus = runtime::availableCpus();
+  const int cpus = availableCpus();
   runtime::PoolLease pool({threads, cpus});
   const double flops =
       tasksPerSecond(pool, {kernel, nullptr, nullptr, std::min(threads, cpus) * kTasksPerThread}) *
       kStepsPerTask * kChains * lanes * 2;
 
-  const int64_t tasks =
-      std::clamp<int64_t>(4 * sysconf(_SC_LEVEL3_CACHE_SIZE), kFewestBytes, kMostBytes) / kBytesPerTask;
+  const int64_t tasks = std::clamp<int64_t>(4 * cacheBytes(3), kFewestBytes, kMostBytes) / kBytesPerTask;
   const runtime::Memory memory(tasks * kBytesPerTask);
   void* const buffer = memory.data();
   pool.run({touch, &buffer, nullptr, tasks});

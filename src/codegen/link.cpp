@@ -4,13 +4,13 @@
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/MemoryBuffer.h>
 #include <llvm/Support/Path.h>
-#include <pthread.h>
 
 #include <mutex>
 #include <vector>
 
 #include "codegen/llvm_memory.h"
 #include "support/error.h"
+#include "support/threads.h"
 
 LLD_HAS_DRIVER(elf)
 
@@ -55,7 +55,7 @@ constinit std::mutex linkerState;
 
 /// A child must not inherit the linker half way through another thread's work.
 [[gnu::constructor]] void holdLinkerAcrossFork() {
-  pthread_atfork([] { linkerState.lock(); }, [] { linkerState.unlock(); }, [] { linkerState.unlock(); });
+  aroundFork([] { linkerState.lock(); }, [] { linkerState.unlock(); }, [] { linkerState.unlock(); });
 }
 
 void runLinker(const std::string& output, const std::vector<std::string>& arguments) {

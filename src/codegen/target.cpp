@@ -6,7 +6,6 @@
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/TargetParser/Host.h>
 #include <llvm/TargetParser/X86TargetParser.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <mutex>
@@ -14,6 +13,7 @@
 #include "codegen/llvm_dot.h"
 #include "codegen/llvm_target.h"
 #include "format/cpu_features.h"
+#include "support/cpus.h"
 #include "support/error.h"
 
 namespace kiln::codegen {
@@ -84,8 +84,8 @@ schedule::Machine describeMachine(const Target& target) {
 }
 
 void measureCaches(schedule::Machine& machine) {
-  if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) machine.level1Bytes = bytes;
-  if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) machine.level2Bytes = bytes;
+  if (const int64_t bytes = cacheBytes(1); bytes > 0) machine.level1Bytes = bytes;
+  if (const int64_t bytes = cacheBytes(2); bytes > 0) machine.level2Bytes = bytes;
 }
 
 }  // namespace

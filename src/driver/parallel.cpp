@@ -4,8 +4,8 @@
 #include <future>
 #include <vector>
 
-#include "runtime/cpu_count.h"
 #include "runtime/lock.h"
+#include "support/cpus.h"
 #include "support/headroom.h"
 #include "support/progress.h"
 
@@ -32,7 +32,7 @@ void forEachInParallel(size_t count, const std::function<void(size_t)>& work) {
       throw;
     }
   };
-  size_t threads = std::min<size_t>(runtime::availableCpus(), count);
+  size_t threads = std::min<size_t>(availableCpus(), count);
   while (threads > 0 && !hasHeadroom(threads * kBytesPerThread)) threads /= 2;
   if (threads == 0) {
     takeTurns();

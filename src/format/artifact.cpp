@@ -1,7 +1,5 @@
 #include "format/artifact.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstring>
 #include <mutex>
@@ -127,8 +125,7 @@ class ArrivingChecksum {
 
 Artifact sharing(const InputFile& file) {
   const auto mapped = FileBytes::map(file.descriptor(), file.size());
-  // One call fills the page tables far faster than reading would, fault by fault. It needs Linux 5.14.
-  madvise(const_cast<std::byte*>(mapped->bytes().data()), file.size(), MADV_POPULATE_READ);
+  prefaultPages(mapped->bytes());
   Artifact artifact(mapped, file.path());
   artifact.checkWeights();
   return artifact;
@@ -238,7 +235,7 @@ void Artifact::checkWeights() const {
 void Artifact::discardWeights() const {
   if (!isCheckedCopy_) return;
   const size_t wholePages = weights().size() / kWeightsAlignment * kWeightsAlignment;
-  madvise(const_cast<std::byte*>(weights().data()), wholePages, MADV_DONTNEED);
+  discardPages(weights().first(wholePages));
 }
 
 void Artifact::save(const std::string& path) const {

@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <span>
 
+#include "support/cpus.h"
+
 #ifdef __x86_64__
 #include <cpuid.h>
-#else
-#include <sys/auxv.h>
 #endif
 
 namespace kiln::format {
@@ -153,8 +153,8 @@ constexpr std::string_view kHostArchitecture = "aarch64";
 
 Host probeHost() {
   Host host;
-  host.words[Hwcap] = getauxval(AT_HWCAP);
-  host.words[Hwcap2] = getauxval(AT_HWCAP2);
+  host.words[Hwcap] = hardwareCapabilities(0);
+  host.words[Hwcap2] = hardwareCapabilities(1);
   return host;
 }
 

@@ -1,13 +1,12 @@
 #include "runtime/host_device.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstring>
 
 #include "runtime/kernel_library.h"
 #include "runtime/memory.h"
 #include "support/error.h"
+#include "support/huge_pages.h"
 #include "support/padding.h"
 
 namespace kiln::runtime {
@@ -23,11 +22,9 @@ constexpr int64_t kWorkOfPiece = kMostWorkAtOnce / 64;
 constexpr int64_t kWorkOfByte = 8;
 
 std::byte* mapWeights(const format::Artifact& artifact) {
-  auto* start = const_cast<std::byte*>(artifact.weights().data());
-  // A model fresh from the compiler lies in a file in memory. One call fills the page tables far faster than
-  // the first run would, fault by fault. It needs Linux 5.14.
-  madvise(start, artifact.weights().size(), MADV_POPULATE_READ);
-  return start;
+  // A model fresh from the compiler lies in a file in memory.
+  prefaultPages(artifact.weights());
+  return const_cast<std::byte*>(artifact.weights().data());
 }
 
 std::shared_ptr<void> allocateOnHost(int64_t bytes, Memory::Fit fit) {

@@ -1,6 +1,6 @@
 #include "runtime/lock.h"
 
-#include <pthread.h>
+#include "support/threads.h"
 
 namespace kiln::runtime {
 namespace {
@@ -8,7 +8,7 @@ namespace {
 constinit std::mutex forkLock;
 
 [[gnu::constructor]] void holdLockAcrossFork() {
-  pthread_atfork([] { forkLock.lock(); }, [] { forkLock.unlock(); }, [] { forkLock.unlock(); });
+  aroundFork([] { forkLock.lock(); }, [] { forkLock.unlock(); }, [] { forkLock.unlock(); });
 }
 
 }  // namespace

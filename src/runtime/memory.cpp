@@ -1,7 +1,5 @@
 #include "runtime/memory.h"
 
-#include <sys/mman.h>
-
 #include <cstdlib>
 
 #include "format/kernel_abi.h"
@@ -30,7 +28,7 @@ Memory::Memory(int64_t bytes, Fit fit) : size_(bytes) {
 
 Memory::~Memory() {
   if (mappedBytes_ > 0) {
-    munmap(data_, mappedBytes_);
+    unmapPages({data_, static_cast<size_t>(mappedBytes_)});
   } else {
     std::free(data_);
   }

@@ -1,20 +1,16 @@
 #include "runtime/team.h"
 
-#include <linux/futex.h>
-#include <pthread.h>
-#include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
-#include <csignal>
 #include <system_error>
 #include <thread>
 
 #include "runtime/float_environment.h"
 #include "runtime/lock.h"
+#include "support/cpus.h"
 #include "support/error.h"
+#include "support/signals.h"
+#include "support/threads.h"
 
 namespace kiln::runtime {
 namespace {
@@ -51,30 +47,11 @@ bool spin(const Condition& isMet, const Crowded& othersNeedThisCpu) {
   if (spinBriefly(isMet)) return true;
   const Clock::time_point deadline = Clock::now() + kSpinTime;
   while (Clock::now() < deadline) {
-    if (othersNeedThisCpu()) sched_yield();
+    if (othersNeedThisCpu()) std::this_thread::yield();
     if (spinBriefly(isMet)) return true;
   }
   return false;
 }
-
-void futex(std::atomic<uint32_t>& word, int operation) {
-  syscall(SYS_futex, &word, operation, 1, nullptr, nullptr, 0);
-}
-
-/// Threads started while this lives leave the host program's signals to its own threads.
-class BlockedSignals {
- public:
-  BlockedSignals() {
-    sigset_t blocked;
-    sigfillset(&blocked);
-    for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&blocked, fault);
-    pthread_sigmask(SIG_SETMASK, &blocked, &saved_);
-  }
-  ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &saved_, nullptr); }
-
- private:
-  sigset_t saved_{};
-};
 
 /// Where part `index` starts when `total` is cut into `parts` that differ by at most one.
 int64_t startOfPart(int64_t total, int64_t parts, int64_t index) {
@@ -103,12 +80,12 @@ void Team::startWorker(int self) {
 }
 
 void Team::wakeWorkers(int members) {
-  if (const int cpu = sched_getcpu(); cpu != leaderCpu_.load(std::memory_order_relaxed)) leaderCpu_ = cpu;
+  if (const int cpu = currentCpu(); cpu != leaderCpu_.load(std::memory_order_relaxed)) leaderCpu_ = cpu;
   for (int worker = 1; worker < members; ++worker) {
     std::atomic<uint32_t>& asleep = members_[worker].asleep;
     if (asleep == 0) continue;
     asleep = 0;
-    futex(asleep, FUTEX_WAKE_PRIVATE);
+    wakeSleeper(asleep);
   }
 }
 
@@ -139,11 +116,11 @@ void Team::awaitUnits(uint32_t count) {
   unitsAwaited_ += count;
   const auto allDone = [&] { return unitsDoneByWorkers_.load(std::memory_order_acquire) == unitsAwaited_; };
   if (spin(allDone, [&] { return oversubscribed_.load(std::memory_order_relaxed); })) return;
-  while (!spinBriefly(allDone)) sched_yield();
+  while (!spinBriefly(allDone)) std::this_thread::yield();
 }
 
 void Team::serve(int self) {
-  pthread_setname_np(pthread_self(), "kiln-worker");
+  nameThisThread("kiln-worker");
   const DefaultFloatEnvironment floats;
   const auto report = [&](uint32_t units) {
     if (units > 0) unitsDoneByWorkers_.fetch_add(units, std::memory_order_release);
@@ -163,12 +140,12 @@ void Team::serve(int self) {
 void Team::awaitWork(int self) {
   const auto othersNeedThisCpu = [&] {
     return oversubscribed_.load(std::memory_order_relaxed) ||
-           sched_getcpu() == leaderCpu_.load(std::memory_order_relaxed);
+           currentCpu() == leaderCpu_.load(std::memory_order_relaxed);
   };
   std::atomic<uint32_t>& asleep = members_[self].asleep;
   while (!spin([&] { return hasWork(self); }, othersNeedThisCpu)) {
     asleep = 1;
-    if (!hasWork(self)) futex(asleep, FUTEX_WAIT_PRIVATE);
+    if (!hasWork(self)) sleepWhileSet(asleep);
     asleep = 0;
   }
 }

@@ -1,17 +1,16 @@
 #include "runtime/thread_pool.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <array>
 #include <exception>
 #include <utility>
 #include <vector>
 
-#include "runtime/cpu_count.h"
 #include "runtime/lock.h"
+#include "support/cpus.h"
 #include "support/error.h"
 #include "support/progress.h"
+#include "support/threads.h"
 
 namespace kiln::runtime {
 namespace {
@@ -29,7 +28,7 @@ struct Pool {
 Pool* pool = nullptr;
 
 [[gnu::constructor]] void forgetPoolInForkedChild() {
-  pthread_atfork(nullptr, nullptr, [] { pool = nullptr; });
+  aroundFork(nullptr, nullptr, [] { pool = nullptr; });
 }
 
 Team* leaseTeam(Parallelism wanted) {

@@ -24,6 +24,16 @@ std::byte* mapHugePages(size_t bytes, int moreFlags) {
   return aligned;
 }
 
+void unmapPages(std::span<std::byte> pages) { munmap(pages.data(), pages.size()); }
+
+void prefaultPages(std::span<const std::byte> pages) {
+  madvise(const_cast<std::byte*>(pages.data()), pages.size(), MADV_POPULATE_READ);
+}
+
+void discardPages(std::span<const std::byte> pages) {
+  madvise(const_cast<std::byte*>(pages.data()), pages.size(), MADV_DONTNEED);
+}
+
 void PageSupply::populate(std::span<std::byte> piece) {
   if (std::ssize(piece) < kHugePageBytes) return;
   std::unique_lock lock(lock_);

@@ -11,8 +11,16 @@ namespace kiln {
 
 constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 
-/// Zeros for munmap to free, on transparent huge pages as far as they fill them. Null if there is no room.
+/// Zeros for unmapPages to free, on transparent huge pages as far as they fill them. Null if there is no
+/// room.
 std::byte* mapHugePages(size_t bytes, int moreFlags = 0);
+void unmapPages(std::span<std::byte> pages);
+
+/// Fills the page tables of a mapped file in one call, far faster than reading would, fault by fault. Before
+/// Linux 5.14 it does nothing.
+void prefaultPages(std::span<const std::byte> pages);
+/// Gives back the memory of whole pages that will not be read again.
+void discardPages(std::span<const std::byte> pages);
 
 /// Gives memory from mapHugePages its pages, of whichever size is quicker to get. That is usually a huge one,
 /// by far. But the kernel may first have to make one, and a virtual machine that hands free huge pages back

@@ -1,14 +1,13 @@
 #include "tune/tune.h"
 
-#include <unistd.h>
-
 #include <algorithm>
+#include <filesystem>
 #include <memory>
 
 #include "driver/target.h"
 #include "eval/compare.h"
-#include "runtime/cpu_count.h"
 #include "runtime/team.h"
+#include "support/cpus.h"
 #include "support/error.h"
 #include "support/progress_bar.h"
 #include "tune/build.h"
@@ -29,11 +28,10 @@ class Unfit : public Error {
 using SharedBuild = std::shared_ptr<const Build>;
 
 Records openRecords(const Options& options) {
-  const int threads =
-      options.threads > 0 ? options.threads : std::min(runtime::availableCpus(), runtime::kMaxThreads);
+  const int threads = options.threads > 0 ? options.threads : std::min(availableCpus(), runtime::kMaxThreads);
   Records fresh{driver::resolveTarget(options.target).cpu, threads};
   if (options.recordsPath.empty()) throw InputError("the path of the records is empty");
-  if (access(options.recordsPath.c_str(), F_OK) != 0) return fresh;
+  if (std::error_code ignored; !std::filesystem::exists(options.recordsPath, ignored)) return fresh;
   Records records = readRecords(options.recordsPath);
   if (records.cpu != fresh.cpu || records.threads != fresh.threads) {
     throw InputError(

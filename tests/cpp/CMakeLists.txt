@@ -16,6 +16,8 @@ function(kiln_test name)
   endif()
 endfunction()
 
+add_test(NAME system_calls COMMAND ${PROJECT_SOURCE_DIR}/scripts/check-system-calls)
+
 kiln_test(support kiln_runtime GTest::gmock)
 kiln_test(format kiln_runtime GTest::gmock)
 kiln_test(runtime kiln_runtime GTest::gmock)
@@ -31,7 +33,7 @@ endforeach()
 
 # The mock is found as libcuda.so.1: here by being linked, and in Python's tests through LD_LIBRARY_PATH.
 add_library(mock_cuda SHARED mock_cuda/mock.cpp)
-target_include_directories(mock_cuda PRIVATE ${PROJECT_BINARY_DIR}/layers/runtime)
+target_include_directories(mock_cuda PRIVATE ${PROJECT_BINARY_DIR}/layers/runtime ${PROJECT_BINARY_DIR}/layers/support)
 target_compile_options(mock_cuda PRIVATE -O0)
 set_target_properties(mock_cuda PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mock_cuda)

@@ -1,7 +1,5 @@
 #include "codegen/gpu/nvrtc.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
@@ -9,6 +7,7 @@
 #include <vector>
 
 #include "support/error.h"
+#include "support/shared_library.h"
 
 namespace kiln::codegen::gpu {
 namespace {
@@ -18,25 +17,24 @@ constexpr int kOldestVersion = 1200;
 /// From here on NVRTC keeps a cache, which starts the driver and leaves out the assembler's report.
 constexpr int kFirstVersionWithCache = 1209;
 
-void* openLibrary() {
+SharedLibrary openLibrary() {
   if (const char* path = std::getenv("KILN_NVRTC")) {
-    void* library = dlopen(path, RTLD_NOW);
-    if (library == nullptr)
-      throw DeviceError("cannot open the NVRTC library that KILN_NVRTC names: {}", dlerror());
+    SharedLibrary library({path});
+    if (!library)
+      throw DeviceError("cannot open the NVRTC library that KILN_NVRTC names: {}", library.failure());
     return library;
   }
   std::vector<std::string> folders{"", "/usr/local/cuda/lib64/"};
   if (const char* toolkit = std::getenv("CUDA_HOME"))
     folders.insert(folders.begin(), std::string(toolkit) + "/lib64/");
+  std::vector<std::string> files;
   for (const std::string& folder : folders) {
-    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"}) {
-      if (void* library = dlopen((folder + name).c_str(), RTLD_NOW)) return library;
-    }
+    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"})
+      files.push_back(folder + name);
   }
   // The Python package sets this.
-  if (const char* packaged = std::getenv("KILN_PACKAGED_NVRTC")) {
-    if (void* library = dlopen(packaged, RTLD_NOW)) return library;
-  }
+  if (const char* packaged = std::getenv("KILN_PACKAGED_NVRTC")) files.emplace_back(packaged);
+  if (SharedLibrary library(files); library) return library;
   throw DeviceError(
       "compiling for CUDA needs NVRTC 12 or later, and libnvrtc.so was not found\n"
       "  hint: install the CUDA toolkit or the Python package nvidia-cuda-nvrtc, "
@@ -46,10 +44,8 @@ void* openLibrary() {
 struct Nvrtc {
   template <typename... Parameters>
   struct Function {
-    Function(void* library, const char* symbol)
-        : name(symbol), call(reinterpret_cast<int (*)(Parameters...)>(dlsym(library, symbol))) {
-      if (call == nullptr) throw DeviceError("the NVRTC library has no function {}", name);
-    }
+    Function(const SharedLibrary& library, const char* symbol)
+        : name(symbol), call(library.find<int (*)(Parameters...)>(symbol)) {}
     void operator()(Parameters... arguments) const {
       if (const int status = call(arguments...)) throw DeviceError("{} failed with status {}", name, status);
     }
@@ -71,7 +67,7 @@ struct Nvrtc {
     }
   };
 
-  void* library = openLibrary();
+  SharedLibrary library = openLibrary();
   Function<int*, int*> version{library, "nvrtcVersion"};
   Function<int*> countCapabilities{library, "nvrtcGetNumSupportedArchs"};
   Function<int*> listCapabilities{library, "nvrtcGetSupportedArchs"};

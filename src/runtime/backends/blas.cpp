@@ -18,9 +18,10 @@ constexpr int kNoTranspose = 111;
 
 struct BlasRunner {
   Steps steps;
-  Library library{"OpenBLAS", "KILN_BLAS_LIBRARY", {"libopenblas.so.0", "libopenblas.so"}};
-  Gemm<float>* sgemm = library.find<Gemm<float>>("cblas_sgemm");
-  Gemm<double>* dgemm = library.find<Gemm<double>>("cblas_dgemm");
+  SharedLibrary library =
+      openLibrary("OpenBLAS", "KILN_BLAS_LIBRARY", {"libopenblas.so.0", "libopenblas.so"});
+  Gemm<float>* sgemm = library.find<Gemm<float>*>("cblas_sgemm");
+  Gemm<double>* dgemm = library.find<Gemm<double>*>("cblas_dgemm");
 };
 
 template <typename T>

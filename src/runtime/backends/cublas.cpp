@@ -20,10 +20,10 @@ constexpr uint64_t kBestAlignment = 256;
 /// Some kernels put the batch on a grid axis that ends at 65535.
 constexpr int64_t kLongestBatch = 32768;
 
-#define KILN_FIND(name) decltype(::name)* const name = library.find<decltype(::name)>(#name)
+#define KILN_FIND(name) decltype(::name)* const name = library.find<decltype(::name)*>(#name)
 struct Api {
-  Library library{"cuBLASLt", "KILN_CUBLAS_LIBRARY",
-                  inCudaToolkit(fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR))};
+  SharedLibrary library = openLibrary("cuBLASLt", "KILN_CUBLAS_LIBRARY",
+                                      inCudaToolkit(fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR)));
   KILN_FIND(cublasLtCreate);
   KILN_FIND(cublasLtGetStatusString);
   KILN_FIND(cublasLtMatmul);

@@ -19,9 +19,10 @@ constexpr size_t kMostWorkspaceBytes = size_t{1} << 30;
 constexpr float kOne = 1;
 constexpr float kZero = 0;
 
-#define KILN_FIND(name) decltype(::name)* const name = library.find<decltype(::name)>(#name)
+#define KILN_FIND(name) decltype(::name)* const name = library.find<decltype(::name)*>(#name)
 struct Api {
-  Library library{"cuDNN", "KILN_CUDNN_LIBRARY", inCudaToolkit(fmt::format("libcudnn.so.{}", CUDNN_MAJOR))};
+  SharedLibrary library =
+      openLibrary("cuDNN", "KILN_CUDNN_LIBRARY", inCudaToolkit(fmt::format("libcudnn.so.{}", CUDNN_MAJOR)));
   KILN_FIND(cudnnActivationForward);
   KILN_FIND(cudnnAddTensor);
   KILN_FIND(cudnnConvolutionForward);

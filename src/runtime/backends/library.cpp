@@ -1,31 +1,17 @@
 #include "runtime/backends/library.h"
 
-#include <dlfcn.h>
-
 #include <cstdlib>
 
 #include "support/error.h"
 
 namespace kiln::runtime::backends {
 
-Library::Library(const char* title, const char* variable, const std::vector<std::string>& files)
-    : title_(title) {
-  const char* chosen = std::getenv(variable);
-  std::string firstFailure;
-  for (const std::string& file :
-       chosen != nullptr && *chosen != 0 ? std::vector<std::string>{chosen} : files) {
-    handle_ = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (handle_ != nullptr) return;
-    if (firstFailure.empty()) firstFailure = dlerror();
-  }
+SharedLibrary openLibrary(const char* title, const char* variable, std::vector<std::string> files) {
+  if (const char* chosen = std::getenv(variable); chosen != nullptr && *chosen != 0) files = {chosen};
+  SharedLibrary library(files);
+  if (library) return library;
   throw DeviceError("{} cannot be opened ({})\n  hint: install it, or set {} to its path", title,
-                    firstFailure, variable);
-}
-
-void* Library::address(const char* symbol) const {
-  void* function = dlsym(handle_, symbol);
-  if (function == nullptr) throw DeviceError("this machine's {} lacks {}", title_, symbol);
-  return function;
+                    library.failure(), variable);
 }
 
 std::vector<std::string> inCudaToolkit(const std::string& file) {

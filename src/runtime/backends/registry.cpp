@@ -1,15 +1,14 @@
 #include "runtime/backends/registry.h"
 
-#include <dlfcn.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
+#include <filesystem>
 
 #include "runtime/backends/built_in.h"
 #include "runtime/lock.h"
 #include "support/error.h"
+#include "support/shared_library.h"
 
 namespace kiln::runtime {
 namespace {
@@ -41,23 +40,25 @@ void check(const kiln_backend& backend) {
 
 std::string libraryFor(const std::string& name) { return "libkiln_backend_" + name + ".so"; }
 
-void* openLibrary(const std::string& file) {
+SharedLibrary openBackendLibrary(const std::string& file) {
   const char* variable = std::getenv("KILN_BACKEND_PATH");
   for (std::string_view rest = variable != nullptr ? variable : ""; !rest.empty();) {
     const std::string_view folder = rest.substr(0, rest.find(':'));
     rest.remove_prefix(std::min(rest.size(), folder.size() + 1));
     const std::string path = fmt::format("{}/{}", folder, file);
-    if (folder.empty() || access(path.c_str(), F_OK) != 0) continue;
-    if (void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
-    throw DeviceError("cannot load the back end {}: {}", quote(path), dlerror());
+    if (std::error_code ignored; folder.empty() || !std::filesystem::exists(path, ignored)) continue;
+    SharedLibrary library({path});
+    if (!library) throw DeviceError("cannot load the back end {}: {}", quote(path), library.failure());
+    return library;
   }
-  return dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+  return SharedLibrary({file});
 }
 
 const kiln_backend* findInLibrary(const std::string& name) {
-  void* library = isValidName(name) ? openLibrary(libraryFor(name)) : nullptr;
-  if (library == nullptr) return nullptr;
-  const auto entry = reinterpret_cast<decltype(&kiln_backend_entry)>(dlsym(library, "kiln_backend_entry"));
+  if (!isValidName(name)) return nullptr;
+  const SharedLibrary library = openBackendLibrary(libraryFor(name));
+  if (!library) return nullptr;
+  const auto entry = library.tryFind<decltype(&kiln_backend_entry)>("kiln_backend_entry");
   const kiln_backend* backend = entry != nullptr ? entry() : nullptr;
   if (backend == nullptr) throw DeviceError("{} gives no back end from kiln_backend_entry", libraryFor(name));
   check(*backend);

@@ -87,11 +87,11 @@ template <typename... Parameters>
 struct Function {
   using Pointer = Result (*)(Parameters...);
 
-  Function(const DriverLibrary& library, const char* symbol)
-      : name(symbol), unchecked(reinterpret_cast<Pointer>(library.find(symbol))) {}
+  Function(const SharedLibrary& library, const char* symbol)
+      : name(symbol), unchecked(library.find<Pointer>(symbol)) {}
   /// For one that older drivers lack. `unchecked` is then null.
-  Function(const DriverLibrary& library, const char* symbol, std::nullopt_t)
-      : name(symbol), unchecked(reinterpret_cast<Pointer>(library.tryFind(symbol))) {}
+  Function(const SharedLibrary& library, const char* symbol, std::nullopt_t)
+      : name(symbol), unchecked(library.tryFind<Pointer>(symbol)) {}
 
   void operator()(Parameters... arguments) const {
     if (const Result result = unchecked(arguments...); result != kSuccess) fail(result, name);
@@ -102,7 +102,8 @@ struct Function {
 };
 
 struct Driver {
-  DriverLibrary library{"libcuda.so.1", "this model is for CUDA, and no NVIDIA driver is installed"};
+  SharedLibrary library =
+      openDriver("libcuda.so.1", "this model is for CUDA, and no NVIDIA driver is installed");
 
   Function<unsigned> init{library, "cuInit"};
   Function<Result, const char**> getErrorString{library, "cuGetErrorString"};

@@ -1,11 +1,10 @@
 #include "runtime/gpu/driver_library.h"
 
-#include <dlfcn.h>
-#include <pthread.h>
-
 #include <atomic>
+#include <mutex>
 
 #include "support/error.h"
+#include "support/threads.h"
 
 namespace kiln::runtime {
 namespace {
@@ -14,18 +13,12 @@ constinit std::atomic<bool> forked = false;
 
 }  // namespace
 
-DriverLibrary::DriverLibrary(const char* file, const std::string& missing)
-    : file_(file), handle_(dlopen(file, RTLD_NOW | RTLD_LOCAL)) {
-  if (handle_ == nullptr) throw DeviceError("{} ({})", missing, dlerror());
-  [[maybe_unused]] static const int kWatching = pthread_atfork(nullptr, nullptr, [] { forked = true; });
-}
-
-void* DriverLibrary::tryFind(const char* symbol) const { return dlsym(handle_, symbol); }
-
-void* DriverLibrary::find(const char* symbol) const {
-  void* function = tryFind(symbol);
-  if (function == nullptr) throw DeviceError("the GPU driver is too old: {} lacks {}", file_, symbol);
-  return function;
+SharedLibrary openDriver(const char* file, const char* missing) {
+  SharedLibrary library({file});
+  if (!library) throw DeviceError("{} ({})", missing, library.failure());
+  static std::once_flag watching;
+  std::call_once(watching, [] { aroundFork(nullptr, nullptr, [] { forked = true; }); });
+  return library;
 }
 
 void refuseAfterFork() {

@@ -45,8 +45,8 @@ struct Function;
 
 template <typename Result, typename... Parameters>
 struct Function<Result(Parameters...)> {
-  Function(const DriverLibrary& library, const char* symbol)
-      : name(symbol), unchecked(reinterpret_cast<Result (*)(Parameters...)>(library.find(symbol))) {}
+  Function(const SharedLibrary& library, const char* symbol)
+      : name(symbol), unchecked(library.find<Result (*)(Parameters...)>(symbol)) {}
 
   /// For a function that returns a status.
   void operator()(Parameters... arguments) const { check(unchecked(arguments...), name); }
@@ -68,7 +68,8 @@ struct Api {
   using Release = Function<Status(Handle)>;
   using Query = Function<Status(Handle, uint32_t, size_t, void*, size_t*)>;
 
-  DriverLibrary library{"libOpenCL.so.1", "this model is for OpenCL, and no OpenCL loader is installed"};
+  SharedLibrary library =
+      openDriver("libOpenCL.so.1", "this model is for OpenCL, and no OpenCL loader is installed");
 
   Function<Status(uint32_t, Handle*, uint32_t*)> getPlatformIds{library, "clGetPlatformIDs"};
   Function<Status(Handle, uint64_t, uint32_t, Handle*, uint32_t*)> getDeviceIds{library, "clGetDeviceIDs"};

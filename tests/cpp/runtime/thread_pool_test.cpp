@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "../testing.h"
-#include "runtime/cpu_count.h"
+#include "support/cpus.h"
 
 namespace kiln::test {
 namespace {

@@ -1,13 +1,12 @@
-#include "cli/stop_signals.h"
+#include "support/signals.h"
 
 #include <unistd.h>
 
 #include <atomic>
-#include <csignal>
 
 #include "support/error.h"
 
-namespace kiln::cli {
+namespace kiln {
 namespace {
 
 constexpr unsigned kSecondsOfGrace = 1;
@@ -45,4 +44,15 @@ StopSignals::~StopSignals() {
   if (received != 0) std::raise(received);
 }
 
-}  // namespace kiln::cli
+BlockedSignals::BlockedSignals() {
+  sigset_t blocked;
+  sigfillset(&blocked);
+  for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&blocked, fault);
+  pthread_sigmask(SIG_SETMASK, &blocked, &saved_);
+}
+
+BlockedSignals::~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &saved_, nullptr); }
+
+void ignoreFileSizeSignal() { std::signal(SIGXFSZ, SIG_IGN); }
+
+}  // namespace kiln

@@ -1,6 +1,9 @@
-#include "runtime/cpu_count.h"
+#include "support/cpus.h"
 
 #include <sched.h>
+#include <sys/auxv.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -10,7 +13,10 @@
 #include <sstream>
 #include <vector>
 
-namespace kiln::runtime {
+#include "support/descriptor.h"
+#include "support/error.h"
+
+namespace kiln {
 namespace {
 
 constexpr int kUnlimited = std::numeric_limits<int>::max();
@@ -82,4 +88,26 @@ std::optional<int> cgroupCpuQuota(const std::string& root) {
 
 int availableCpus() { return std::min(affinityCount(), cgroupCpuQuota().value_or(kUnlimited)); }
 
-}  // namespace kiln::runtime
+int currentCpu() { return sched_getcpu(); }
+
+int64_t cacheBytes(int level) {
+  return sysconf(
+      std::array{_SC_LEVEL1_DCACHE_SIZE, _SC_LEVEL2_CACHE_SIZE, _SC_LEVEL3_CACHE_SIZE}.at(level - 1));
+}
+
+uint64_t hardwareCapabilities(int word) { return getauxval(word == 0 ? AT_HWCAP : AT_HWCAP2); }
+
+void askForTileRegisters() {
+#ifdef __x86_64__
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  if (syscall(SYS_arch_prctl, kRequestPermission, kTileData) != 0) {
+    throw DeviceError(
+        "Linux does not let this process use AMX: {}\n"
+        "  hint: that takes Linux 5.16, and signal stacks with room for the tile registers",
+        lastSystemError());
+  }
+#endif
+}
+
+}  // namespace kiln
