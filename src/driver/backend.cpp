@@ -3,6 +3,7 @@
 #include <atomic>
 #include <exception>
 
+#include "driver/backends/built_in.h"
 #include "driver/graph_view.h"
 #include "driver/pipeline.h"
 #include "ir/verifier.h"
@@ -114,7 +115,7 @@ std::unique_ptr<Backend> openBackend(const std::string& name, const BackendOptio
   }
   const kiln_backend* native = runtime::findNativeBackend(name);
   if (native == nullptr) throw InputError(runtime::describeMissingBackend(name));
-  return std::make_unique<NativeBackend>(*native, options);
+  return std::make_unique<NativeBackend>(backends::withCompilingHalf(*native), options);
 }
 
 ir::Module partition(const ir::Module& module, const std::string& name, const BackendOptions& options) {

@@ -1,4 +1,4 @@
-// Matrix products by OpenBLAS. This is the worked example of docs/backends.md.
+// Matrix products by OpenBLAS. Each step has two factors, and no parameters.
 
 #include <cstring>
 
@@ -47,22 +47,6 @@ Operand multiply(Gemm<T>* gemm, const StepCall& step) {
   return result;
 }
 
-int claims(const kiln_node* node, const char* const* /*options*/) {
-  if (!is(*node, "matmul")) return 0;
-  const DLDataType dtype = node->outputs[0]->dtype;
-  return is(dtype, kDLFloat, 32) || is(dtype, kDLFloat, 64);
-}
-
-kiln_status compile(kiln_region* region, kiln_failure* /*failure*/) {
-  StepWriter writer(*region);
-  for (const kiln_node* node : nodesOf(*region)) {
-    if (claims(node, region->options) == 0) refuse(*node);
-    writer.add({node->inputs[0], node->inputs[1]}, {}, node->outputs[0]);
-  }
-  writer.finish();
-  return KILN_OK;
-}
-
 kiln_status load(const kiln_stored_region* region, void** runner, kiln_failure* /*failure*/) {
   *runner = new BlasRunner{Steps(*region)};
   return KILN_OK;
@@ -81,8 +65,6 @@ kiln_status run(void* runner, kiln_call* call, kiln_failure* /*failure*/) {
 const kiln_backend kBlas{.version = KILN_BACKEND_VERSION,
                          .name = "blas",
                          .memory = kDLCPU,
-                         .claims = claims,
-                         .compile = compile,
                          .load = load,
                          .run = run,
                          .free = [](void* runner) { delete static_cast<BlasRunner*>(runner); }};

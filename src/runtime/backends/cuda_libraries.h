@@ -9,6 +9,10 @@
 
 namespace kiln::runtime::backends {
 
+/// Positions among the options. Only cublas has the second.
+constexpr size_t kTf32 = 0;
+constexpr size_t kPropagateNan = 1;
+
 /// Carries out the steps of one region. Safe for many threads.
 class LibraryCaller {
  public:

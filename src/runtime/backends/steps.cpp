@@ -1,14 +1,10 @@
 #include "runtime/backends/steps.h"
 
-#include <algorithm>
 #include <climits>
 #include <cstring>
 #include <numeric>
 
 #include "support/error.h"
-
-// A step is written as: the number of its operands, those, the number of its parameters, those, and its
-// output. Inputs and then results are numbered from 0 upwards, and constants from -1 downwards.
 
 namespace kiln::runtime::backends {
 namespace {
@@ -42,34 +38,6 @@ class Reader {
 };
 
 }  // namespace
-
-StepWriter::StepWriter(kiln_region& region) : region_(region) {
-  for (size_t i = 0; i < region.input_count; ++i) numbers_[region.inputs[i]] = static_cast<int64_t>(i);
-}
-
-int64_t StepWriter::number(const kiln_value* operand) {
-  if (operand->constant == nullptr) return numbers_.at(operand);
-  return -1 - static_cast<int64_t>(region_.keep(&region_, operand->constant));
-}
-
-void StepWriter::add(const std::vector<const kiln_value*>& operands, const Integers& parameters,
-                     const kiln_value* result) {
-  words_.push_back(std::ssize(operands));
-  for (const kiln_value* operand : operands) words_.push_back(number(operand));
-  words_.push_back(std::ssize(parameters));
-  words_.insert(words_.end(), parameters.begin(), parameters.end());
-  const std::span outputs(region_.outputs, region_.output_count);
-  const auto output = std::ranges::find(outputs, result);
-  words_.push_back(output == outputs.end() ? -1 : output - outputs.begin());
-  if (output != outputs.end()) ++outputsWritten_;
-  numbers_.emplace(result, std::ssize(numbers_));
-}
-
-void StepWriter::finish() {
-  if (outputsWritten_ != region_.output_count)
-    throw ModelError("one of its results is an input, a constant or the same as another");
-  region_.write(&region_, words_.data(), words_.size() * sizeof(int64_t));
-}
 
 int64_t Operand::count() const {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
@@ -108,10 +76,6 @@ void Steps::run(kiln_call& call, const std::function<Operand(const StepCall&)>& 
       current.operands.push_back(number < 0 ? constants_.at(-1 - number) : tensors.at(number));
     tensors.push_back(perform(current));
   }
-}
-
-void refuse(const kiln_node& node) {
-  throw ModelError("it does not claim the {} of node {}", node.op, quote(node.origin));
 }
 
 int narrow(int64_t size) {

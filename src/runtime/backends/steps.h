@@ -10,30 +10,14 @@
 #include "kiln/backend.h"
 
 // For back ends that carry out a region as a list of library calls. The payload is that list, in int64s.
+//
+// A step is written as: the number of its operands, those, the number of its parameters, those, and its
+// output. Inputs and then results are numbered from 0 upwards, and constants from -1 downwards. Artifacts
+// hold these numbers, so their meanings never change.
 
 namespace kiln::runtime::backends {
 
 using Integers = std::vector<int64_t>;
-
-/// Writes the payload.
-class StepWriter {
- public:
-  explicit StepWriter(kiln_region& region);
-
-  /// `parameters` say what to do, in the back end's own terms.
-  void add(const std::vector<const kiln_value*>& operands, const Integers& parameters,
-           const kiln_value* result);
-  /// Throws ModelError unless each output of the region is the result of a step of its own.
-  void finish();
-
- private:
-  int64_t number(const kiln_value* operand);
-
-  kiln_region& region_;
-  std::map<const kiln_value*, int64_t> numbers_;
-  Integers words_;
-  size_t outputsWritten_ = 0;
-};
 
 /// A row-major tensor in the back end's memory.
 struct Operand {
@@ -79,17 +63,7 @@ class Steps {
   std::vector<Operand> constants_;
 };
 
-inline std::span<const kiln_node* const> nodesOf(const kiln_region& region) {
-  return {region.nodes, region.node_count};
-}
-inline bool is(const kiln_node& node, std::string_view op) { return node.op == op; }
-inline bool is(DLDataType dtype, DLDataTypeCode code, int bits) {
-  return dtype.code == code && dtype.bits == bits;
-}
 inline bool isTrue(std::string_view option) { return option == "true"; }
-
-/// For a region that was marked by hand.
-[[noreturn]] void refuse(const kiln_node& node);
 
 /// For the libraries that count in 32 bits. Throws InputError if it does not fit.
 int narrow(int64_t size);

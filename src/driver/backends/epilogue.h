@@ -1,12 +1,17 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <string_view>
+#include <vector>
 
-#include "runtime/backends/steps.h"
+#include "kiln/backend.h"
 
 // For libraries that follow a product or a convolution with a bias and an activation.
 
-namespace kiln::runtime::backends {
+namespace kiln::driver::backends {
+
+inline bool is(const kiln_node& node, std::string_view op) { return node.op == op; }
 
 /// Nodes that become one step.
 struct Fusion {
@@ -26,7 +31,8 @@ struct FusionRules {
 /// Something, if the node is to be claimed.
 std::optional<Fusion> fusionEndingIn(const kiln_node& node, const FusionRules& rules);
 
-/// In an order in which they can run. Throws ModelError for a node that belongs to none.
+/// In an order in which they can run. Throws ModelError for a node that belongs to none, as one in a region
+/// that was marked by hand may.
 std::vector<Fusion> fusionsOf(const kiln_region& region, const FusionRules& rules);
 
-}  // namespace kiln::runtime::backends
+}  // namespace kiln::driver::backends

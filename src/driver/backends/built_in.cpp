@@ -1,19 +1,21 @@
-// What the cublas and cudnn back ends claim, and the steps that they make of it.
+// What the blas, cublas and cudnn back ends claim, and the steps that they make of it.
+
+#include "driver/backends/built_in.h"
 
 #include <algorithm>
 #include <array>
+#include <span>
 
+#include "driver/backends/epilogue.h"
+#include "driver/backends/step_writer.h"
 #include "runtime/backends/built_in.h"
 #include "runtime/backends/cuda_libraries.h"
-#include "runtime/backends/epilogue.h"
 
-namespace kiln::runtime::backends {
+namespace kiln::driver::backends {
 namespace {
 
-constexpr size_t kTf32 = 0;
-constexpr size_t kPropagateNan = 1;
-constexpr std::array<kiln_option, 3> kCublasOptions{{{"tf32", "false"}, {"propagate_nan", "true"}, {}}};
-constexpr std::array<kiln_option, 2> kCudnnOptions{{{"tf32", "false"}, {}}};
+using namespace runtime::backends;
+
 /// The importers widen the factors of 16-bit dense layers, which would keep them off the tensor cores.
 constexpr std::array<const char*, 3> kCublasPasses{"narrow_factors", "fold_constant", nullptr};
 /// Batch normalisation goes into the weights and the bias.
@@ -31,7 +33,28 @@ std::vector<const kiln_value*> operandsOf(const Fusion& fusion) {
   return operands;
 }
 
-bool isSingleOrHalf(DLDataType dtype) { return is(dtype, kDLFloat, 32) || is(dtype, kDLFloat, 16); }
+bool isDtype(DLDataType dtype, DLDataTypeCode code, int bits) {
+  return dtype.code == code && dtype.bits == bits;
+}
+
+bool isSingleOrHalf(DLDataType dtype) { return isDtype(dtype, kDLFloat, 32) || isDtype(dtype, kDLFloat, 16); }
+
+FusionRules blasRules(const char* const* /*options*/) {
+  return {[](const kiln_node& node) {
+            return is(node, "matmul") && (isDtype(node.outputs[0]->dtype, kDLFloat, 32) ||
+                                          isDtype(node.outputs[0]->dtype, kDLFloat, 64));
+          },
+          [](const kiln_node&) { return std::optional<int>(); },
+          [](const kiln_node&, const kiln_node&) { return false; }};
+}
+
+kiln_status compileForBlas(kiln_region* region, kiln_failure* /*failure*/) {
+  StepWriter writer(*region);
+  for (const Fusion& fusion : fusionsOf(*region, blasRules(region->options)))
+    writer.add(operandsOf(fusion), {}, fusion.result);
+  writer.finish();
+  return KILN_OK;
+}
 
 /// A product of no terms is never given to the library, so it can have no epilogue.
 bool takesEpilogue(const kiln_node& product) {
@@ -43,7 +66,7 @@ bool takesEpilogue(const kiln_node& product) {
 FusionRules cublasRules(const char* const* options) {
   return {[](const kiln_node& node) {
             return (is(node, "matmul") || is(node, "widening_matmul")) &&
-                   (isSingleOrHalf(node.outputs[0]->dtype) || is(node.outputs[0]->dtype, kDLBfloat, 16));
+                   (isSingleOrHalf(node.outputs[0]->dtype) || isDtype(node.outputs[0]->dtype, kDLBfloat, 16));
           },
           [](const kiln_node& product) {
             return takesEpilogue(product) ? std::optional(product.outputs[0]->ndim - 1) : std::nullopt;
@@ -123,52 +146,28 @@ kiln_status compileForCudnn(kiln_region* region, kiln_failure* /*failure*/) {
   return KILN_OK;
 }
 
-struct CudaRunner {
-  Steps steps;
-  std::unique_ptr<LibraryCaller> library;
-};
-
 template <auto Rules>
 int claims(const kiln_node* node, const char* const* options) {
   return fusionEndingIn(*node, Rules(options)).has_value();
 }
 
-template <auto Open>
-kiln_status load(const kiln_stored_region* region, void** runner, kiln_failure* /*failure*/) {
-  *runner = new CudaRunner{Steps(*region), Open(region->device.device_id, isTrue(region->options[kTf32]))};
-  return KILN_OK;
+kiln_backend completed(kiln_backend backend, const char* const* passes, decltype(kiln_backend::claims) claims,
+                       decltype(kiln_backend::compile) compile) {
+  backend.passes = passes;
+  backend.claims = claims;
+  backend.compile = compile;
+  return backend;
 }
-
-kiln_status runOnCuda(void* runner, kiln_call* call, kiln_failure* /*failure*/) {
-  const auto& self = *static_cast<const CudaRunner*>(runner);
-  self.steps.run(*call, [&](const StepCall& step) { return self.library->perform(step); });
-  return KILN_OK;
-}
-
-void destroy(void* runner) { delete static_cast<CudaRunner*>(runner); }
 
 }  // namespace
 
-const kiln_backend kCublas{.version = KILN_BACKEND_VERSION,
-                           .name = "cublas",
-                           .memory = kDLCUDA,
-                           .options = kCublasOptions.data(),
-                           .passes = kCublasPasses.data(),
-                           .claims = claims<cublasRules>,
-                           .compile = compileForCublas,
-                           .load = load<openCublas>,
-                           .run = runOnCuda,
-                           .free = destroy};
+const kiln_backend& withCompilingHalf(const kiln_backend& backend) {
+  static const std::map<const kiln_backend*, kiln_backend> kWhole{
+      {&kBlas, completed(kBlas, nullptr, claims<blasRules>, compileForBlas)},
+      {&kCublas, completed(kCublas, kCublasPasses.data(), claims<cublasRules>, compileForCublas)},
+      {&kCudnn, completed(kCudnn, kCudnnPasses.data(), claims<cudnnRules>, compileForCudnn)}};
+  const auto found = kWhole.find(&backend);
+  return found != kWhole.end() ? found->second : backend;
+}
 
-const kiln_backend kCudnn{.version = KILN_BACKEND_VERSION,
-                          .name = "cudnn",
-                          .memory = kDLCUDA,
-                          .options = kCudnnOptions.data(),
-                          .passes = kCudnnPasses.data(),
-                          .claims = claims<cudnnRules>,
-                          .compile = compileForCudnn,
-                          .load = load<openCudnn>,
-                          .run = runOnCuda,
-                          .free = destroy};
-
-}  // namespace kiln::runtime::backends
+}  // namespace kiln::driver::backends

@@ -1,6 +1,10 @@
-#include "runtime/backends/epilogue.h"
+#include "driver/backends/epilogue.h"
 
-namespace kiln::runtime::backends {
+#include <span>
+
+#include "support/error.h"
+
+namespace kiln::driver::backends {
 namespace {
 
 /// The claimed node that computes the value, if nothing else uses that.
@@ -44,9 +48,9 @@ std::optional<Fusion> fusionEndingIn(const kiln_node& node, const FusionRules& r
 
 std::vector<Fusion> fusionsOf(const kiln_region& region, const FusionRules& rules) {
   std::vector<Fusion> fusions;
-  for (const kiln_node* node : nodesOf(region)) {
+  for (const kiln_node* node : std::span(region.nodes, region.node_count)) {
     const std::optional<Fusion> fusion = fusionEndingIn(*node, rules);
-    if (!fusion) refuse(*node);
+    if (!fusion) throw ModelError("it does not claim the {} of node {}", node->op, quote(node->origin));
     if (fusion->anchor != node)
       std::erase_if(fusions, [&](const Fusion& part) { return part.anchor == fusion->anchor; });
     fusions.push_back(*fusion);
@@ -54,4 +58,4 @@ std::vector<Fusion> fusionsOf(const kiln_region& region, const FusionRules& rule
   return fusions;
 }
 
-}  // namespace kiln::runtime::backends
+}  // namespace kiln::driver::backends
