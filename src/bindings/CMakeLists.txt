@@ -24,14 +24,15 @@ endforeach()
 
 # kiln_extension(<name> <libraries>...): the module _<name>, from <name>_module.cpp.
 function(kiln_extension name)
-  nanobind_add_module(_${name} NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN tensorkiln ${name}_module.cpp convert.cpp)
+  nanobind_add_module(_${name} NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN tensorkiln ${name}_module.cpp convert.cpp
+    runners.cpp)
   target_include_directories(_${name} PRIVATE ${PROJECT_BINARY_DIR}/layers/bindings)
   target_link_libraries(_${name} PRIVATE ${ARGN})
   set_target_properties(_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 endfunction()
 
 kiln_extension(runtime kiln_runtime)
-target_sources(_runtime PRIVATE device_tensors.cpp runners.cpp)
+target_sources(_runtime PRIVATE device_tensors.cpp)
 if(NOT KILN_BUILD_COMPILER)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/packaging/runtime/_compiler.py ${package}/_compiler.py SYMBOLIC)
   return()
@@ -39,8 +40,8 @@ endif()
 
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/kiln ${package}/kiln SYMBOLIC)
 kiln_extension(compiler kiln_cli_layer kiln_compiler kiln_runtime)
-target_sources(_compiler PRIVATE backends.cpp builder.cpp definitions.cpp functions.cpp inclusion.cpp inspection.cpp
-  operators.cpp passes.cpp quantization.cpp text.cpp)
+target_sources(_compiler PRIVATE builder.cpp definitions.cpp functions.cpp inclusion.cpp inspection.cpp
+  operators.cpp passes.cpp python_host.cpp quantization.cpp text.cpp)
 # The headers of the layers that it calls. Linking the layers would copy their objects.
 foreach(layer eval frontend driver tune)
   target_include_directories(_compiler PRIVATE $<TARGET_PROPERTY:kiln_${layer}_layer,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -7,15 +7,13 @@
 #include <string>
 
 #include "bindings/convert.h"
+#include "runtime/backends/runner.h"
 
 // Lets back ends that are written in Python take part. The other side is tensorkiln/_backends.
 
 namespace kiln::bindings {
 
-/// In _runtime.
-void enablePythonRunners();
-/// In _compiler.
-void bindBackends(nb::module_& module);
+runtime::Runner loadPythonRunner(const runtime::StoredRegion& stored);
 
 /// A reference that may be copied and dropped without the GIL.
 inline std::shared_ptr<nb::object> keep(nb::object object) {

@@ -1,13 +1,12 @@
 // tensorkiln._compiler. Its types are described in _compiler.pyi.
 
-#include "bindings/backends.h"
 #include "bindings/builder.h"
 #include "bindings/convert.h"
 #include "bindings/ir_casters.h"
 #include "bindings/passes.h"
+#include "bindings/python_host.h"
 #include "bindings/quantization.h"
 #include "bindings/text.h"
-#include "cli/python_readers.h"
 #include "driver/compile.h"
 #include "eval/evaluate.h"
 #include "format/artifact.h"
@@ -16,31 +15,6 @@
 
 namespace kiln::bindings {
 namespace {
-
-/// The Python function gives the outputs, or the reason why it cannot. It may be called without the GIL.
-frontend::UnknownConverter converterFor(nb::handle given) {
-  return [function = keep(nb::borrow(given))](ir::Builder& builder, const frontend::UnknownNode& node) {
-    const nb::gil_scoped_acquire gil;
-    nb::dict attributes;
-    for (const auto& [name, message] : node.attributes)
-      attributes[toPython(name)] = nb::bytes(message.data(), message.size());
-    nb::list inputs;
-    for (const ir::Value& input : node.inputs) inputs.append(input ? nb::cast(input) : nb::none());
-    nb::list outputs;
-    for (const std::string_view name : node.outputs) outputs.append(toPython(name));
-    const nb::object result =
-        (*function)(nb::cast(&builder, nb::rv_policy::reference), toPython(node.domain), toPython(node.type),
-                    node.opset, attributes, inputs, outputs, node.isInFunction);
-    if (nb::isinstance<nb::str>(result)) throw ModelError(textFromPython(result));
-    return nb::cast<ir::Values>(result);
-  };
-}
-
-frontend::UnknownConverter keeperFor(const std::string& path, bool shapesChanged) {
-  const nb::gil_scoped_acquire gil;
-  const nb::object make = nb::module_::import_("tensorkiln._onnx.unknown").attr("UnknownNodes");
-  return converterFor(make(toPython(path), shapesChanged));
-}
 
 const char* nameOf(frontend::SourceKind kind) {
   if (kind == frontend::SourceKind::Text) return "text";
@@ -125,7 +99,8 @@ nb::tuple tuneModule(const ir::Module& module, nb::handle target, int optLevel, 
                         .threads = threads,
                         .budgetSeconds = budget,
                         .recordsPath = {records.c_str(), records.size()},
-                        .warn = notifierFor(warn)};
+                        .warn = notifierFor(warn),
+                        .python = pythonHost()};
   if (!arrays.is_none()) {
     options.inputs = [inputs = tensorsFromPython(nb::cast<nb::dict>(arrays))](const auto& signature) {
       return signature.arrange(inputs);
@@ -145,6 +120,7 @@ format::Artifact compile(const ir::Module& module, nb::handle target, int optLev
   options.target = textFromPython(target);
   options.optLevel = optLevel;
   options.precision = precisionNamed(textFromPython(precision));
+  options.python = pythonHost();
   options.passes = planFromPython(plan);
   std::optional<ProgressDisplay> progress;
   if (!options.passes.instrument) progress.emplace();
@@ -167,8 +143,7 @@ NB_MODULE(_compiler, module) {
       .def("compile", compile, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("tune", tuneModule, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg().none(), nb::arg());
-  bindBackends(module);
-  kiln::cli::pythonReaders.keepUnknown = keeperFor;
+  bindHosted(module);
   bindBuilder(module);
   bindPasses(module);
   bindQuantization(module);

@@ -5,7 +5,6 @@
 #include "bindings/convert.h"
 #include "bindings/ir_casters.h"
 #include "cli/npy.h"
-#include "cli/python_readers.h"
 #include "ir/verifier.h"
 
 namespace kiln::bindings {
@@ -46,20 +45,9 @@ void showProgress(const std::string& stage, uint64_t done, uint64_t total) {
   advanceStage(done, total);
 }
 
-std::string quantizeToFile(const ir::Module& module, const std::vector<std::string>& samples,
-                           std::optional<double> tolerance, const std::string& output) {
-  const nb::gil_scoped_acquire gil;
-  nb::list paths;
-  for (const std::string& path : samples) paths.append(nb::bytes(path.data(), path.size()));
-  const nb::object run = nb::module_::import_("tensorkiln._quantize.command").attr("run");
-  return textFromPython(run(ir::Module(module), paths, tolerance ? nb::cast(*tolerance) : nb::none(),
-                            nb::bytes(output.data(), output.size())));
-}
-
 }  // namespace
 
 void bindQuantization(nb::module_& module) {
-  cli::pythonReaders.quantize = quantizeToFile;
   module.def("with_ports", withPorts);
   module.def("read_arrays", readArrays);
   module.def("with_progress", withProgress);

@@ -4,7 +4,7 @@
 
 namespace kiln::bindings {
 
-/// Adds what tensorkiln/_quantize needs, and lets the command call that package.
+/// Adds what tensorkiln/_quantize needs.
 void bindQuantization(nanobind::module_& module);
 
 }  // namespace kiln::bindings

@@ -1,6 +1,5 @@
 #include "bindings/backends.h"
 #include "format/program_generated.h"
-#include "runtime/backends/runner.h"
 #include "support/error.h"
 
 namespace kiln::bindings {
@@ -39,7 +38,9 @@ void run(const nb::object& runner, RegionCall& call, bool onDevice) {
   runner(inputs, call.outputCount(), nb::cpp_function(output), reinterpret_cast<uintptr_t>(call.stream()));
 }
 
-runtime::Runner load(const runtime::StoredRegion& stored) {
+}  // namespace
+
+runtime::Runner loadPythonRunner(const runtime::StoredRegion& stored) {
   const nb::gil_scoped_acquire gil;
   const format::RegionT& region = stored.region;
   nb::object runner =
@@ -51,9 +52,5 @@ runtime::Runner load(const runtime::StoredRegion& stored) {
     run(*kept, call, onDevice);
   };
 }
-
-}  // namespace
-
-void enablePythonRunners() { runtime::setPythonLoader(load); }
 
 }  // namespace kiln::bindings

@@ -83,11 +83,22 @@ void bindArtifact(nb::module_& module) {
            [](const Artifact& self) { return describe(runtime::Signature(self.program()).outputs); });
 }
 
+class RuntimeHost final : public runtime::PythonHost {
+  runtime::Runner loadRegion(const runtime::StoredRegion& stored) const override {
+    return loadPythonRunner(stored);
+  }
+};
+
 void bindModel(nb::module_& module) {
   nb::class_<Model> model(module, "Model");
   model
-      .def("__init__", [](Model* self, const Artifact& artifact, int threads,
-                          int device) { withoutGil([&] { new (self) Model(artifact, {threads, device}); }); })
+      .def("__init__",
+           [](Model* self, const Artifact& artifact, int threads, int device) {
+             const RuntimeHost python;
+             withoutGil([&] {
+               new (self) Model(artifact, {.threads = threads, .device = device, .python = &python});
+             });
+           })
       .def("check_names",
            [](const Model& self, const nb::list& names) {
              std::map<std::string, Tensor> named;
@@ -115,5 +126,4 @@ NB_MODULE(_runtime, module) {
   });
   bindArtifact(module);
   bindModel(module);
-  enablePythonRunners();
 }

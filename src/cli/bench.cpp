@@ -55,8 +55,7 @@ Roofline rooflineOf(const runtime::Model& model) {
 void bench(const BenchArguments& arguments) {
   ProtectedFiles::add(arguments.artifact);
   const Stopwatch stopwatch;
-  const runtime::Model model =
-      runtime::Model::load(arguments.artifact, {arguments.threads, arguments.device});
+  const runtime::Model model = runtime::Model::load(arguments.artifact, runtimeOptionsOf(arguments));
   const double load = stopwatch.milliseconds();
   const std::vector<Tensor> inputs = gatherInputs(model.signature(), arguments);
   refuseToReplaceSources(arguments.trace, "--trace");

@@ -17,11 +17,17 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kUsage = 2;
 
+struct Program : CLI::App {
+  using App::App;
+  const PythonHost* python = nullptr;
+};
+
 /// Adds a subcommand that calls `action` with the arguments that its options fill in.
 template <typename Arguments>
-std::pair<CLI::App&, Arguments&> addCommand(CLI::App& app, const std::string& name, const std::string& help,
+std::pair<CLI::App&, Arguments&> addCommand(Program& app, const std::string& name, const std::string& help,
                                             void (*action)(const Arguments&)) {
   const auto arguments = std::make_shared<Arguments>();
+  arguments->python = app.python;
   CLI::App* command = app.add_subcommand(name, help);
   command->callback([=] { action(*arguments); });
   command->add_flag("--json", arguments->json, "Print the report as JSON");
@@ -76,7 +82,7 @@ void addExecutionOptions(CLI::App& command, ExecutionArguments& arguments) {
       ->capture_default_str();
 }
 
-void addCompile(CLI::App& app) {
+void addCompile(Program& app) {
   auto [command, arguments] = addCommand(app, "compile", "Compile a model into an artifact", compile);
   command.add_option("MODEL", arguments.model, "An ONNX or text file, or PyTorch's .pt2 or .pt")->required();
   command.add_option("-o,--output", arguments.output, "The artifact (default: the model's name, with .so)")
@@ -89,7 +95,7 @@ void addCompile(CLI::App& app) {
       ->type_name("DIR");
 }
 
-void addOpt(CLI::App& app) {
+void addOpt(Program& app) {
   auto [command, arguments] = addCommand(app, "opt", "Run passes on a model and write its text form", opt);
   command.add_option("MODEL", arguments.model, "An ONNX or text file, or PyTorch's .pt2 or .pt");
   command.add_option("-o,--output", arguments.output, "The text file (default: standard output)")
@@ -101,7 +107,7 @@ void addOpt(CLI::App& app) {
   command.add_flag("--list", arguments.list, "List the passes and their options");
 }
 
-void addQuantize(CLI::App& app) {
+void addQuantize(Program& app) {
   auto [command, arguments] = addCommand(app, "quantize", "Make an int8 model from a float one", quantize);
   command.add_option("MODEL", arguments.model, "An ONNX or text file, or PyTorch's .pt2 or .pt")->required();
   command
@@ -121,7 +127,7 @@ void addQuantize(CLI::App& app) {
                 "An input's shape, as in input=batch,3,224,224");
 }
 
-void addTune(CLI::App& app) {
+void addTune(Program& app) {
   auto [command, arguments] =
       addCommand(app, "tune", "Find a model's fastest kernels by timing them", tuneModel);
   command.add_option("MODEL", arguments.model, "An ONNX or text file, or PyTorch's .pt2 or .pt")->required();
@@ -138,14 +144,14 @@ void addTune(CLI::App& app) {
   addThreads(command, arguments.threads);
 }
 
-void addRun(CLI::App& app) {
+void addRun(Program& app) {
   auto [command, arguments] = addCommand(app, "run", "Run an artifact once", run);
   addExecutionOptions(command, arguments);
   command.add_option("-o,--output", arguments.output, "Save the outputs as .npz, or a single one as .npy")
       ->type_name("FILE");
 }
 
-void addBench(CLI::App& app) {
+void addBench(Program& app) {
   auto [command, arguments] = addCommand(app, "bench", "Measure an artifact's latency", bench);
   addExecutionOptions(command, arguments);
   command.add_option("--runs", arguments.runs, "The runs to time (default: about two seconds' worth)")
@@ -154,7 +160,7 @@ void addBench(CLI::App& app) {
   command.add_option("--trace", arguments.trace, "Write one run's launches for Perfetto")->type_name("FILE");
 }
 
-void addInspect(CLI::App& app) {
+void addInspect(Program& app) {
   auto [command, arguments] =
       addCommand(app, "inspect", "Describe an artifact without running its code", inspect);
   command.add_option("ARTIFACT", arguments.artifact, "A compiled model")->required();
@@ -171,7 +177,7 @@ void addInspect(CLI::App& app) {
       ->needs("--html");
 }
 
-void addVerify(CLI::App& app) {
+void addVerify(Program& app) {
   auto [command, arguments] = addCommand(app, "verify", "Check an artifact's checksums and results", verify);
   addExecutionOptions(command, arguments);
   CLI::Option* model =
@@ -191,8 +197,9 @@ int report(int status, const char* message) {
   return status;
 }
 
-int parseAndExecute(int argc, char** argv) {
-  CLI::App app("TensorKiln compiles neural networks into native libraries, and runs them.", "kiln");
+int parseAndExecute(int argc, char** argv, const PythonHost* python) {
+  Program app("TensorKiln compiles neural networks into native libraries, and runs them.", "kiln");
+  app.python = python;
   app.set_version_flag("--version", fmt::format("TensorKiln {}", kiln_version()));
   app.require_subcommand(0, 1);
   for (const auto add : {addCompile, addOpt, addQuantize, addTune, addRun, addBench, addInspect, addVerify})
@@ -211,11 +218,11 @@ int parseAndExecute(int argc, char** argv) {
 
 }  // namespace
 
-int runCommandLine(int argc, char** argv) {
+int runCommandLine(int argc, char** argv, const PythonHost* python) {
   ignoreFileSizeSignal();
   try {
     const ProtectedFiles sources;
-    return parseAndExecute(argc, argv);
+    return parseAndExecute(argc, argv, python);
   } catch (const UsageError& error) {
     return report(kUsage, error.what());
   } catch (const std::bad_alloc&) {

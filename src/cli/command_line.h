@@ -2,8 +2,10 @@
 
 namespace kiln::cli {
 
-/// Carries out the command, reports a failure, and returns the exit status.
+class PythonHost;
+
+/// Carries out the command, reports a failure, and returns the exit status. `python` may be null.
 /// An exception that a back end in Python raises is left to Python.
-int runCommandLine(int argc, char** argv);
+int runCommandLine(int argc, char** argv, const PythonHost* python);
 
 }  // namespace kiln::cli

@@ -5,9 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "cli/python_host.h"
 #include "support/error.h"
 
-// The subcommands. Each prints its report to standard output, and throws when it fails.
+// The subcommands. Each prints its report to standard output, and throws when it fails. The `python`
+// of its arguments is null in the native executable.
 
 namespace kiln::cli {
 
@@ -26,6 +28,7 @@ struct BuildArguments {
   int optLevel = 3;
   std::string precision = "highest";
   bool json = false;
+  const PythonHost* python = nullptr;
 };
 
 /// What every command that lets the user choose passes takes.
@@ -42,6 +45,7 @@ struct OptArguments : PassArguments {
   bool list = false;
   bool abridged = false;
   bool json = false;
+  const PythonHost* python = nullptr;
 };
 
 struct CompileArguments : BuildArguments, PassArguments {
@@ -63,6 +67,7 @@ struct QuantizeArguments {
   std::vector<std::string> shapes;
   std::optional<double> tolerance;
   bool json = false;
+  const PythonHost* python = nullptr;
 };
 
 /// What every command that runs an artifact takes.
@@ -74,6 +79,7 @@ struct ExecutionArguments {
   int threads = 0;
   int device = 0;
   bool json = false;
+  const PythonHost* python = nullptr;
 };
 
 struct RunArguments : ExecutionArguments {
@@ -98,6 +104,7 @@ struct InspectArguments {
   std::optional<std::string> page;
   std::string profile;
   bool json = false;
+  const PythonHost* python = nullptr;
 };
 
 void compile(const CompileArguments& arguments);

@@ -59,6 +59,7 @@ void compile(const CompileArguments& arguments) {
   options.precision = precisionNamed(arguments.precision);
   options.dumpDirectory = arguments.dumpDirectory;
   options.outputPath = outputPathFor(arguments);
+  options.python = arguments.python;
   Json passes = Json::array();
   options.passes = planFor(arguments, passes);
   const format::Artifact artifact = build(arguments, options);

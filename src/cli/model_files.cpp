@@ -1,7 +1,6 @@
 #include "cli/model_files.h"
 
 #include "cli/commands.h"
-#include "cli/python_readers.h"
 #include "frontend/text_import.h"
 #include "support/file_kind.h"
 #include "support/input_file.h"
@@ -15,7 +14,8 @@ void checkPyTorchFile(const std::string& path) {
   throw ModelError("{} is not a PyTorch model: {}", quote(path), describe(kind));
 }
 
-ir::Module importModel(const std::string& path, const frontend::ImportOptions& options) {
+ir::Module importModel(const std::string& path, const frontend::ImportOptions& options,
+                       const PythonHost* python) {
   if (!hasExtension(path, ".pt2") && !hasExtension(path, ".pt")) {
     frontend::ImportOptions protecting = options;
     protecting.noteSource = [](const std::string& source, frontend::SourceKind) {
@@ -25,13 +25,13 @@ ir::Module importModel(const std::string& path, const frontend::ImportOptions& o
   }
   ProtectedFiles::add(path);
   checkPyTorchFile(path);
-  if (pythonReaders.readPyTorch == nullptr) {
+  if (python == nullptr) {
     throw Error(
         "{} is a PyTorch model, which this executable cannot read without Python\n"
         "  hint: use the `kiln` command that pip installs, or `python -m tensorkiln`",
         quote(path));
   }
-  return pythonReaders.readPyTorch(path, options);
+  return python->readPyTorch(path, options);
 }
 
 void refuseToReplaceSources(const std::string& output, std::string_view option) {

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "frontend/onnx_import.h"
+#include "cli/python_host.h"
 
 namespace kiln::cli {
 
 /// Reads an ONNX file, the text form, or one of PyTorch's files, and protects all that it is made of.
-ir::Module importModel(const std::string& path, const frontend::ImportOptions& options);
+ir::Module importModel(const std::string& path, const frontend::ImportOptions& options,
+                       const PythonHost* python);
 
 /// Names a file that is something else, which needs no PyTorch.
 void checkPyTorchFile(const std::string& path);

@@ -49,7 +49,7 @@ void opt(const OptArguments& arguments) {
   checkFiles(arguments);
   const std::vector<driver::Step> steps = stepsOf(arguments);
   Json passes = Json::array();
-  ir::Module module = loadModel(arguments.model, arguments.shapes);
+  ir::Module module = loadModel(arguments.model, arguments.shapes, arguments.python);
   refuseToReplaceSources(arguments.output, "-o");
   module = runSteps(std::move(module), steps, watchPasses(arguments, passes));
   const auto write = [&](const std::function<void(std::string_view)>& sink) {

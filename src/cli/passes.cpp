@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/model_files.h"
-#include "cli/python_readers.h"
 #include "cli/shapes.h"
 #include "cli/text.h"
 #include "driver/backend.h"
@@ -11,8 +10,9 @@
 
 namespace kiln::cli {
 
-ir::Module loadModel(const std::string& path, const std::vector<std::string>& shapes) {
-  return importModel(path, {parseShapes(shapes), printNote});
+ir::Module loadModel(const std::string& path, const std::vector<std::string>& shapes,
+                     const PythonHost* python) {
+  return importModel(path, {parseShapes(shapes), printNote}, python);
 }
 
 ir::Module loadModel(const BuildArguments& arguments) {
@@ -20,11 +20,12 @@ ir::Module loadModel(const BuildArguments& arguments) {
   std::vector<driver::BackendRequest> requests;
   for (const std::string& offload : arguments.offloads) {
     const auto& request = requests.emplace_back(driver::parseBackendRequest(offload));
-    if (driver::openBackend(request.name, request.options)->runsUnknown)
-      options.convertUnknown = pythonReaders.keepUnknown(arguments.model, !arguments.shapes.empty());
+    if (driver::openBackend(request.name, request.options, arguments.python)->runsUnknown)
+      options.convertUnknown = arguments.python->keepUnknown(arguments.model, !arguments.shapes.empty());
   }
-  ir::Module module = importModel(arguments.model, options);
-  for (const auto& request : requests) module = driver::partition(module, request.name, request.options);
+  ir::Module module = importModel(arguments.model, options, arguments.python);
+  for (const auto& request : requests)
+    module = driver::partition(module, request.name, request.options, arguments.python);
   return module;
 }
 

@@ -7,7 +7,8 @@
 namespace kiln::cli {
 
 /// Reads an ONNX file or the text form.
-ir::Module loadModel(const std::string& path, const std::vector<std::string>& shapes);
+ir::Module loadModel(const std::string& path, const std::vector<std::string>& shapes,
+                     const PythonHost* python);
 
 /// Also partitions it.
 ir::Module loadModel(const BuildArguments& arguments);

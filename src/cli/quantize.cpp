@@ -4,7 +4,6 @@
 #include "cli/commands.h"
 #include "cli/model_files.h"
 #include "cli/passes.h"
-#include "cli/python_readers.h"
 #include "cli/report.h"
 #include "support/file_kind.h"
 #include "support/progress.h"
@@ -24,7 +23,7 @@ ir::Module loadFloatModel(const QuantizeArguments& arguments, const std::string&
   const ProgressDisplay progress;
   beginStage("reading the model");
   for (const std::string& path : arguments.samples) ProtectedFiles::add(path);
-  ir::Module module = loadModel(arguments.model, arguments.shapes);
+  ir::Module module = loadModel(arguments.model, arguments.shapes, arguments.python);
   refuseToReplaceSources(output, "-o");
   if (hasExtension(output, ".onnx")) refuseToReplaceSources(output + ".data", "-o");
   return module;
@@ -35,14 +34,14 @@ ir::Module loadFloatModel(const QuantizeArguments& arguments, const std::string&
 void quantize(const QuantizeArguments& arguments) {
   const Stopwatch stopwatch;
   const std::string output = quantizedPathFor(arguments);
-  if (pythonReaders.quantize == nullptr) {
+  if (arguments.python == nullptr) {
     throw Error(
         "this executable cannot quantise without Python\n"
         "  hint: use the `kiln` command that pip installs, or `python -m tensorkiln`");
   }
   const ir::Module module = loadFloatModel(arguments, output);
   const Json result =
-      Json::parse(pythonReaders.quantize(module, arguments.samples, arguments.tolerance, output));
+      Json::parse(arguments.python->quantize(module, arguments.samples, arguments.tolerance, output));
 
   const uint64_t bytes = std::filesystem::file_size(output);
   const double seconds = stopwatch.milliseconds() / 1000;

@@ -101,8 +101,7 @@ void run(const RunArguments& arguments) {
   if (!path.empty() && !hasExtension(path, ".npy") && !hasExtension(path, ".npz")) {
     throw UsageError("--output {} must end in .npy or .npz", quote(path));
   }
-  const runtime::Model model =
-      runtime::Model::load(arguments.artifact, {arguments.threads, arguments.device});
+  const runtime::Model model = runtime::Model::load(arguments.artifact, runtimeOptionsOf(arguments));
   const std::vector<runtime::Port>& ports = model.signature().outputs;
   const std::vector<Tensor> inputs = gatherInputs(model.signature(), arguments);
   ProtectedFiles::add(arguments.artifact);

@@ -48,6 +48,7 @@ void tuneModel(const TuneArguments& arguments) {
   if (arguments.output.empty())
     options.recordsPath =
         std::filesystem::path(arguments.model).filename().replace_extension(".records.json");
+  options.python = arguments.python;
   options.warn = printNote;
   if (!arguments.inputs.empty()) {
     options.inputs = [&](const auto& signature) {

@@ -32,21 +32,22 @@ struct Findings {
 };
 
 /// The artifact may have been compiled for other shapes than the model's, so the model gets the inputs'.
-ir::Module importFor(const std::string& path, const std::map<std::string, Tensor>& inputs) {
+ir::Module importFor(const VerifyArguments& arguments, const std::map<std::string, Tensor>& inputs) {
   frontend::ImportOptions options;
   for (const auto& [name, input] : inputs)
     options.shapes[name].assign(input.shape().begin(), input.shape().end());
-  return importModel(path, options);
+  return importModel(arguments.model, options, arguments.python);
 }
 
 Findings compareWithModel(const format::Artifact& artifact, const VerifyArguments& arguments,
                           RegionVerifier& regions) {
-  const runtime::Model model(
-      artifact, {arguments.threads, arguments.device, std::bind_front(&RegionVerifier::check, &regions)});
+  runtime::Options options = runtimeOptionsOf(arguments);
+  options.watchRegions = std::bind_front(&RegionVerifier::check, &regions);
+  const runtime::Model model(artifact, options);
   const std::vector<Tensor> inputs = gatherInputs(model.signature(), arguments);
   std::map<std::string, Tensor> named;
   for (size_t i = 0; i < inputs.size(); ++i) named[model.signature().inputs[i].name] = inputs[i];
-  const ir::Module module = importFor(arguments.model, named);
+  const ir::Module module = importFor(arguments, named);
   regions.learnConstants(module);
   const std::vector<Tensor> actual = model.run(inputs);
   const std::vector<Tensor> expected = eval::evaluate(module, named);
@@ -67,7 +68,7 @@ Findings compareWithModel(const format::Artifact& artifact, const VerifyArgument
     return {comparisons};
 
   const LaunchFindings launches =
-      verifyLaunches(artifact, {arguments.threads, arguments.device}, module, named, arguments.tolerance);
+      verifyLaunches(artifact, runtimeOptionsOf(arguments), module, named, arguments.tolerance);
   // A tolerance that is given is a limit for the outputs.
   if (!launches.roundsCoarsely || !launches.allMatch || arguments.tolerance)
     return {comparisons, launches.firstWrong};

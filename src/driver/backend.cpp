@@ -1,6 +1,5 @@
 #include "driver/backend.h"
 
-#include <atomic>
 #include <exception>
 
 #include "driver/backends/built_in.h"
@@ -8,13 +7,10 @@
 #include "driver/pipeline.h"
 #include "ir/verifier.h"
 #include "passes/arithmetic/narrow_factors.h"
-#include "runtime/backends/runner.h"
 #include "runtime/dlpack.h"
 
 namespace kiln::driver {
 namespace {
-
-constinit std::atomic<PythonBackends> pythonBackends = nullptr;
 
 /// No exception may pass through a back end's C code, so the first is kept until that returns.
 struct NativeRegion : kiln_region {
@@ -107,19 +103,19 @@ Step preparation(const std::string& name) {
 
 }  // namespace
 
-void setPythonBackends(PythonBackends open) { pythonBackends = open; }
-
-std::unique_ptr<Backend> openBackend(const std::string& name, const BackendOptions& options) {
-  if (const PythonBackends open = pythonBackends) {
-    if (std::unique_ptr<Backend> backend = open(name, options)) return backend;
+std::unique_ptr<Backend> openBackend(const std::string& name, const BackendOptions& options,
+                                     const PythonHost* python) {
+  if (python != nullptr) {
+    if (std::unique_ptr<Backend> backend = python->openBackend(name, options)) return backend;
   }
   const kiln_backend* native = runtime::findNativeBackend(name);
   if (native == nullptr) throw InputError(runtime::describeMissingBackend(name));
   return std::make_unique<NativeBackend>(backends::withCompilingHalf(*native), options);
 }
 
-ir::Module partition(const ir::Module& module, const std::string& name, const BackendOptions& options) {
-  const std::unique_ptr<Backend> backend = openBackend(name, options);
+ir::Module partition(const ir::Module& module, const std::string& name, const BackendOptions& options,
+                     const PythonHost* python) {
+  const std::unique_ptr<Backend> backend = openBackend(name, options, python);
   std::vector<Step> steps;
   for (const std::string& pass : backend->passes) steps.push_back(preparation(pass));
   // Regions that are marked already keep their own options.

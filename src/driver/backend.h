@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "passes/regions/region_passes.h"
-#include "runtime/backends/registry.h"
+#include "runtime/backends/runner.h"
 
 // What the compiler asks of an external back end, whatever it is written in.
 
@@ -37,16 +37,21 @@ class Backend {
   std::vector<std::string> passes;
 };
 
-/// Throws InputError for a wrong name or option.
-std::unique_ptr<Backend> openBackend(const std::string& name, const BackendOptions& options);
+class PythonHost : public runtime::PythonHost {
+ public:
+  /// Null unless a back end of that name is written in Python.
+  virtual std::unique_ptr<Backend> openBackend(const std::string& name,
+                                               const BackendOptions& options) const = 0;
+};
 
-/// The Python package sets this when it imports the compiler. It is asked first, and may give null.
-using PythonBackends = std::unique_ptr<Backend> (*)(const std::string& name, const BackendOptions& options);
-void setPythonBackends(PythonBackends open);
+/// Python is asked first. Throws InputError for a wrong name or option.
+std::unique_ptr<Backend> openBackend(const std::string& name, const BackendOptions& options,
+                                     const PythonHost* python);
 
 /// Gives the nodes that a back end claims to it, as calls of global functions that have its name and options
 /// as attributes.
-ir::Module partition(const ir::Module& module, const std::string& name, const BackendOptions& options);
+ir::Module partition(const ir::Module& module, const std::string& name, const BackendOptions& options,
+                     const PythonHost* python);
 
 struct BackendRequest {
   std::string name;

@@ -34,7 +34,7 @@ format::Artifact compile(const ir::Module& module, const Options& options) {
 
   schedule::Choices untuned;
   schedule::Choices& choices = options.choices != nullptr ? *options.choices : untuned;
-  RegionTable regions(optimised, describe(target)->device);
+  RegionTable regions(optimised, describe(target)->device, options.python);
   Lowered lowered =
       lower(optimised, regions, target.machine, choices, fuses(options.optLevel, options.passes));
   if (dump) dump.write("decisions.txt", choices.listDecisions());

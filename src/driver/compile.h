@@ -10,6 +10,8 @@
 
 namespace kiln::driver {
 
+class PythonHost;
+
 struct Options {
   std::string target = "cpu";
   /// 0 keeps the graph as imported. pipeline.cpp lists what each level up to 4 adds.
@@ -22,6 +24,8 @@ struct Options {
   std::string outputPath;
   /// If set, it overrules the cost model and receives the decisions that were made.
   schedule::Choices* choices = nullptr;
+  /// Compiles the regions of back ends that are written in Python.
+  const PythonHost* python = nullptr;
 };
 
 format::Artifact compile(const ir::Module& module, const Options& options);

@@ -69,23 +69,24 @@ std::unique_ptr<format::OperandT> operandOf(Assembler& code, const ir::Type& typ
 
 }  // namespace
 
-RegionTable::RegionTable(const ir::Module& module, format::Device device) : module_(module) {
+RegionTable::RegionTable(const ir::Module& module, format::Device device, const PythonHost* python)
+    : module_(module) {
   forEachNode(module, [&](const ir::Node& node) {
     if (!node.is(ir::kCall)) return;
     const std::string& name = calleeOf(node);
     const ir::Function& function = module.functions.at(name);
     if (function.attributes.contains("backend") && positions_.try_emplace(name, entries_.size()).second)
-      entries_.push_back(compile(name, function, device));
+      entries_.push_back(compile(name, function, device, python));
   });
 }
 
 RegionTable::Entry RegionTable::compile(const std::string& name, const ir::Function& function,
-                                        format::Device device) const {
+                                        format::Device device, const PythonHost* python) const {
   auto region = std::make_unique<format::RegionT>();
   region->name = name;
   region->backend = function.attributes.get<std::string>("backend");
   const BackendOptions options = optionsOf(function);
-  const std::unique_ptr<Backend> backend = openBackend(region->backend, options);
+  const std::unique_ptr<Backend> backend = openBackend(region->backend, options, python);
   if (backend->onDevice && device != format::Device::Cuda) {
     throw InputError("back end {} works in a CUDA device's memory, so it needs a target such as \"cuda\"",
                      quote(region->backend));

@@ -11,12 +11,14 @@
 
 namespace kiln::driver {
 
+class PythonHost;
+
 /// The functions of a module that belong to external back ends, as those have compiled them.
 class RegionTable {
  public:
   /// Throws InputError for a back end that is unknown or does not suit the device. The module must outlive
   /// it.
-  RegionTable(const ir::Module& module, format::Device device);
+  RegionTable(const ir::Module& module, format::Device device, const PythonHost* python);
 
   bool isCalledBy(const ir::Node& node) const;
   /// Points the registers `outputs` at the results, and sets the symbols that the node defines.
@@ -34,7 +36,8 @@ class RegionTable {
     sym::Expr flops;
   };
 
-  Entry compile(const std::string& name, const ir::Function& function, format::Device device) const;
+  Entry compile(const std::string& name, const ir::Function& function, format::Device device,
+                const PythonHost* python) const;
 
   const ir::Module& module_;
   std::vector<Entry> entries_;

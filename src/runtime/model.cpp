@@ -45,7 +45,8 @@ class Model::State {
         prepared_(device_->allocate(preparedBytes()), preparedBytes()),
         environment_{&artifact.program(), device_.get(), &prepared_, &regions_, options.watchSteps} {
     for (size_t i = 0; i < artifact.program().regions.size(); ++i)
-      regions_.push_back(std::make_unique<Region>(artifact, i, *device_, options.watchRegions));
+      regions_.push_back(
+          std::make_unique<Region>(artifact, i, *device_, options.watchRegions, options.python));
     prepare();
   }
 

@@ -18,6 +18,8 @@ class Artifact;
 
 namespace kiln::runtime {
 
+class PythonHost;
+
 struct Options {
   /// The threads that one run uses, counting the caller. 0 means one for each available CPU.
   int threads = 0;
@@ -27,6 +29,8 @@ struct Options {
   StepWatcher watchSteps;
   /// For Model::load: the weights stay in the file, which must then not be written to.
   bool shareWeights = false;
+  /// Loads the regions of back ends that are written in Python.
+  const PythonHost* python = nullptr;
 };
 
 /// A compiled model, ready to run. Any number of threads may run it at once, and on the CPU also after

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "driver/backend.h"
+
 namespace kiln::tune {
 namespace {
 
@@ -36,7 +38,8 @@ Build Build::make(const ir::Module& module, driver::Options options, const Picks
   schedule::Choices choices{picks};
   options.choices = &choices;
   const format::Artifact artifact = driver::compile(module, options);
-  return {picks, groupByKey(choices.decisions), runtime::Model(artifact, {threads})};
+  return {picks, groupByKey(choices.decisions),
+          runtime::Model(artifact, {.threads = threads, .python = options.python})};
 }
 
 Measurement measure(const Build& incumbent, const Build& challenger, const Picks& picks,

@@ -160,8 +160,10 @@ class Tuner {
 
   SharedBuild compile(const Picks& picks) {
     report();
-    const driver::Options options{
-        .target = options_.target, .optLevel = options_.optLevel, .precision = options_.precision};
+    const driver::Options options{.target = options_.target,
+                                  .optLevel = options_.optLevel,
+                                  .precision = options_.precision,
+                                  .python = options_.python};
     return std::make_shared<Build>(Build::make(module_, options, picks, records_.threads));
   }
 

@@ -26,6 +26,7 @@ struct Options {
   Notify warn = [](const std::string&) {};
   /// Called between the steps. It may throw to stop, which loses only the round in progress.
   std::function<void()> checkInterrupt = [] {};
+  const driver::PythonHost* python = nullptr;
 };
 
 struct Summary {

@@ -1,7 +1,6 @@
 #include "runtime/backends/region.h"
 
 #include <algorithm>
-#include <atomic>
 
 #include "runtime/backends/constants.h"
 #include "runtime/backends/queued_call.h"
@@ -9,28 +8,14 @@
 #include "support/error.h"
 
 namespace kiln::runtime {
-namespace {
 
-constinit std::atomic<PythonLoader> pythonLoader = nullptr;
-
-Runner loadPythonRunner(const StoredRegion& stored) {
-  if (const PythonLoader loader = pythonLoader) return loader(stored);
-  throw DeviceError(
-      "region {} needs the back end {}, which is written in Python\n"
-      "  hint: load this model with tensorkiln.load, or use the `kiln` command that pip installs",
-      quote(stored.region.name), quote(stored.region.backend));
-}
-
-}  // namespace
-
-void setPythonLoader(PythonLoader loader) { pythonLoader = loader; }
-
-Region::Region(const format::Artifact& artifact, size_t index, const Device& device, RegionWatcher watch)
+Region::Region(const format::Artifact& artifact, size_t index, const Device& device, RegionWatcher watch,
+               const PythonHost* python)
     : region_(*artifact.program().regions[index]),
       device_(device),
       watch_(std::move(watch)),
       description_("region of " + region_.backend),
-      runner_(load(artifact)) {}
+      runner_(load(artifact, python)) {}
 
 Region::~Region() {
   if (!region_.on_device) return;
@@ -43,7 +28,7 @@ Region::~Region() {
   }
 }
 
-Runner Region::load(const format::Artifact& artifact) {
+Runner Region::load(const format::Artifact& artifact, const PythonHost* python) {
   StoredRegion stored{region_, {}, {}, {}, {kDLCPU, 0}};
   std::optional<cuda::Context::Scope> scope;
   if (region_.on_device) {
@@ -65,7 +50,12 @@ Runner Region::load(const format::Artifact& artifact) {
       stored.constants.emplace_back(onHost.dtype(), onHost.shape(), copy.get(), nullptr);
     }
   }
-  return region_.provider.empty() ? loadNativeRunner(stored) : loadPythonRunner(stored);
+  if (region_.provider.empty()) return loadNativeRunner(stored);
+  if (python != nullptr) return python->loadRegion(stored);
+  throw DeviceError(
+      "region {} needs the back end {}, which is written in Python\n"
+      "  hint: load this model with tensorkiln.load, or use the `kiln` command that pip installs",
+      quote(region_.name), quote(region_.backend));
 }
 
 void Region::run(const format::RunRegionT& step, const Registers& registers, LaunchRecord* record) const {

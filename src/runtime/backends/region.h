@@ -26,8 +26,9 @@ struct Registers {
 /// A region of a loaded model, with its back end's runner. Safe for many threads.
 class Region {
  public:
-  /// The artifact and the device must outlive it. `watch` may be empty.
-  Region(const format::Artifact& artifact, size_t index, const Device& device, RegionWatcher watch);
+  /// The artifact and the device must outlive it. `watch` may be empty, and `python` null.
+  Region(const format::Artifact& artifact, size_t index, const Device& device, RegionWatcher watch,
+         const PythonHost* python);
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;
   ~Region();
@@ -37,7 +38,7 @@ class Region {
   void run(const format::RunRegionT& step, const Registers& registers, LaunchRecord* record) const;
 
  private:
-  Runner load(const format::Artifact& artifact);
+  Runner load(const format::Artifact& artifact, const PythonHost* python);
 
   const format::RegionT& region_;
   const Device& device_;

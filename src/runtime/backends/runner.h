@@ -46,8 +46,14 @@ std::string cannot(std::string_view verb, const std::string& backend, const std:
 
 Runner loadNativeRunner(const StoredRegion& stored);
 
-/// The Python package sets this when it is imported, for the regions that have a provider.
-using PythonLoader = Runner (*)(const StoredRegion&);
-void setPythonLoader(PythonLoader loader);
+/// What a program that runs inside Python adds to the runtime. The compiler and the command each extend it.
+/// Whatever takes a pointer to one takes null where there is no Python.
+class PythonHost {
+ public:
+  virtual ~PythonHost() = default;
+
+  /// For a region that has a provider.
+  virtual Runner loadRegion(const StoredRegion& stored) const = 0;
+};
 
 }  // namespace kiln::runtime
