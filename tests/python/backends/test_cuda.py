@@ -4,6 +4,7 @@ The driver's stand-in takes every compiled kernel for a copy, so these models ar
 """
 
 import ctypes
+import struct
 
 import numpy as np
 import pytest
@@ -80,6 +81,25 @@ def with_mocks(*arguments, library, status=0):
 
 def test_regions_match_the_evaluator():
     with_mocks("-c", f"import {__name__} as tests; tests.run_cases()", library=MOCKS / "libmock_libraries.so")
+
+
+@pytest.mark.parametrize(
+    ("backend", "function", "steps"),
+    [
+        ("blas", lambda x: x @ W, [2, 0, -1, 0, 0]),
+        ("cublas", lambda x: ops.gelu_tanh(x @ W + BIAS), [3, 0, -1, -2, 2, 2, 0, 0]),
+        (
+            "cudnn",
+            lambda x: ops.softmax(ops.relu(conv(x, 3, 4, 3, strides=2)), 1),
+            [3, 0, -1, -2, 6, 0, 1, 1, 0, 2, 1, -1, 1, 1, 3, 1, 1, 2, 0],
+        ),
+    ],
+)
+def test_payloads_stay_as_in_stored_artifacts(tmp_path, backend, function, steps):
+    need_nvrtc()
+    module = kiln.partition(build(lambda _, x: function(x), noise(2, 4, 8)), backend)
+    kiln.compile(module, target="cuda:sm_90").save(tmp_path / "model.so")
+    assert struct.pack(f"<I{len(steps)}q", 8 * len(steps), *steps) in (tmp_path / "model.so").read_bytes()
 
 
 def test_a_missing_library_is_an_error(tmp_path):
