@@ -9,6 +9,9 @@
 #include "support/atomic_file.h"
 
 // As much of the ZIP format as .npz files use: stored and deflated members, and 64-bit sizes.
+//
+// No library of Debian 12 can take its place in a wheel. Minizip 1.1 misreads the 64-bit fields, libzip has
+// no static form and needs OpenSSL, and libarchive needs Nettle, which is under the LGPL.
 
 namespace kiln::cli {
 
