@@ -162,6 +162,9 @@ def test_the_command_compiles_inspects_and_profiles_regions(tmp_path):
 
     python("-m", "tensorkiln", "compile", text, "-o", artifact, "--offload", "numpy")
     assert "region numpy_0 of numpy: matches" in python("-m", "tensorkiln", "verify", artifact, text).stdout
+    assert "numpy_0" in python("-m", "tensorkiln", "bench", artifact, "--profile", "--runs", "2").stdout
+    tune = ["tune", text, "--offload", "numpy", "--budget", "0.1s", "-o", tmp_path / "records.json"]
+    assert "decisions changed" in python("-m", "tensorkiln", *tune).stdout
 
 
 def test_verify_names_the_first_region_that_differs(tmp_path):
