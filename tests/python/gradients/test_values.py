@@ -6,9 +6,10 @@ from torch import nn
 from torch.nn import functional as F
 
 import tensorkiln as kiln
-from gradients.autograd import check, floats
+from gradients.autograd import check, floats, gradient, with_gradients
 from helpers.onnx_models import parse
-from helpers.torch_checks import Function
+from helpers.texts import assert_round_trips
+from helpers.torch_checks import Function, assert_rounds_no_worse, to_torch
 
 
 def weighted(function):
@@ -256,6 +257,16 @@ def test_operators_that_come_only_from_onnx():
     check(kiln.from_onnx(model), function, (floats(2, 6, 4, 5), floats(), torch.tensor([7, 99])))
 
 
-def test_half_precision_stays_half():
-    x, weights = floats(3, 8).half(), floats(8, 4).half()
-    check_function(lambda x, w: F.gelu(F.layer_norm(x, (8,)) @ w).softmax(1), x, weights)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bits_stay_16_bits(dtype):
+    function = weighted(lambda x, w: F.gelu(F.layer_norm(x, (32,)) @ w).softmax(1))
+    inputs = floats(64, 32).to(dtype), (floats(32, 24) / 4).to(dtype)
+    expected, exact = (
+        [y.detach() for y in with_gradients(function)(*(x.to(each).clone().requires_grad_() for x in inputs))]
+        for each in (dtype, torch.float64)
+    )
+    module = assert_round_trips(gradient(kiln.from_torch(Function(function), inputs)))
+    model = kiln.compile(module)
+    feed = {port.name: x for port, x in zip(model.inputs, inputs, strict=True)}
+    for outputs in kiln.interpret(module, feed), model.run(feed):
+        assert_rounds_no_worse(list(map(to_torch, outputs)), expected, exact)

@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 import tensorkiln as kiln
 from helpers.paths import ROOT
 
-TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2}
+TOLERANCE = 1e-4
 
 
 class Function(nn.Module):
@@ -33,15 +33,39 @@ def to_torch(array):
 
 
 def assert_same(actual, expected, where=""):
-    """Floats match if max |error| <= 1e-4 * max |reference|, and everything else exactly."""
+    """Floats match if max |error| <= 1e-4 * max |reference|, and everything else exactly.
+
+    Two such values may round to neighbours in 16 bits, so there an element may be a further step off, which
+    is at most eps times itself. For a result that is rounded more than once, see assert_rounds_no_worse.
+    """
     assert len(actual) == len(expected), where
     for ours, theirs in zip(actual, expected, strict=True):
         finite = theirs[theirs.isfinite()].double().abs()
         scale = finite.max().item() if theirs.is_floating_point() and finite.numel() else 0
-        limit = TOLERANCES.get(theirs.dtype, 1e-4) * scale
+        step = torch.finfo(theirs.dtype).eps if theirs.dtype in (torch.float16, torch.bfloat16) else 0
         torch.testing.assert_close(
-            ours, theirs, rtol=0, atol=limit, equal_nan=True, msg=lambda text: f"{where}\n{text}"
+            ours,
+            theirs,
+            rtol=step,
+            atol=TOLERANCE * scale,
+            equal_nan=True,
+            msg=lambda text: f"{where}\n{text}",
         )
+
+
+def assert_rounds_no_worse(actual, expected, exact):
+    """For many steps in 16 bits. `expected` is eager's result in 16 bits, and `exact` its result in float64.
+
+    Their distance is what rounding costs this computation in this format. We round no more often, so our
+    errors are another draw of the same size at most. The mean square of many varies little, and the largest
+    of them more.
+    """
+    for ours, theirs, truth in zip(actual, expected, exact, strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        assert truth.numel() >= 256, "too few elements for their errors to be typical"
+        error, cost = ours.double() - truth, theirs.double() - truth
+        assert error.norm() <= 1.25 * cost.norm(), "the error is larger on average than eager's"
+        assert error.abs().max() <= 2 * cost.abs().max(), "an element is further off than any of eager's"
 
 
 def eager(net, *args, **kwargs):

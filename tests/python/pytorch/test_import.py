@@ -169,17 +169,6 @@ def test_while_loop():
     assert_runs_like(check(double, torch.rand(3)), double, torch.full((3,), 50.0))
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_16_bit_weights_stay_16_bit(dtype, tmp_path):
-    net = (
-        nn.Sequential(nn.Conv1d(4, 4, 1), nn.Linear(512, 1024), nn.LayerNorm(1024), nn.GELU())
-        .to(dtype)
-        .eval()
-    )
-    check(net, torch.randn(2, 4, 512, dtype=dtype)).save(tmp_path / "model.so")
-    assert (tmp_path / "model.so").stat().st_size < 1.2 * 2**20
-
-
 def test_attention_masks():
     def attend(q, k, v, mask):
         sdpa = functional.scaled_dot_product_attention
