@@ -62,6 +62,18 @@ def test_disputed_case_matches_another_implementation(name):
         assert_passes(case, onnx_backend.run_model(case.model, feed), second_opinion(case, feed))
 
 
+@pytest.mark.parametrize("name", sorted(DISPUTED))
+def test_disputed_case_still_differs_from_its_record(name):
+    """One that no longer does belongs with those that pass. The list is the CPU's: a GPU rounds elsewhere."""
+    case = node_cases()[name]
+    model = kiln.compile(case.model, target="cpu")
+    ((inputs, outputs),) = case.data_sets
+    feed = {port.name: x for port, x in zip(case.model.graph.input, as_arrays(inputs), strict=True)}
+    actual = model.run(feed)
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        assert_passes(case, actual, as_arrays(outputs))
+
+
 def test_nearly_all_cases_pass():
     assert len(REFUSED) + len(DISPUTED) <= 0.03 * len(node_cases())
 
