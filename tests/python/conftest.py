@@ -1,25 +1,27 @@
-"""The operator suites run on the CPU, and a sample of them on OpenCL too. KILN_TEST_SEED draws another.
+"""The operator suites run on the CPU, and a sample of them on OpenCL too.
 
 With KILN_TEST_GPU all their tests run on the target that it names, as under scripts/test-gpu.
 """
 
 import os
-import random
 import re
 
 import pytest
 
 import tensorkiln as kiln
+from helpers.sampling import SEED, is_drawn
 
 # The runtime fills uninitialised memory with a pattern, so that a kernel that reads it gives a wrong result.
 os.environ["KILN_POISON"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Workers inherit it, so they agree even if a commit is made as they start.
+os.environ["KILN_TEST_SEED"] = str(SEED)
 
 # The importer's tests of files, damage and batch sizes do not depend on the target.
 OPERATOR_SUITES = re.compile(
     r"onnx_import\.test_(?!files|damage|batch|unknown).*|pytorch\.test_operators|building\.test_(operators|control)"
 )
-SAMPLED_SHARE = 0.015
+ON_GPU_ONE_IN = 67
 
 
 @pytest.fixture(autouse=True)
@@ -35,12 +37,20 @@ def pytest_generate_tests(metafunc):
 
 
 def is_left_out(test):
-    """Each test is drawn by its own name, so that adding one does not change the sample."""
     if not hasattr(test, "callspec") or test.callspec.params.get("default_target", "cpu") == "cpu":
         return False
-    return random.Random(f"{os.environ.get('KILN_TEST_SEED', 0)} {test.name}").random() >= SAMPLED_SHARE
+    return not is_drawn(test.name, ON_GPU_ONE_IN)
 
 
 def pytest_collection_modifyitems(items):
     if "KILN_TEST_GPU" not in os.environ:
         items[:] = [test for test in items if not is_left_out(test)]
+
+
+def pytest_report_header():
+    return f"samples: set KILN_TEST_SEED={SEED} to draw the same again"
+
+
+def pytest_terminal_summary(terminalreporter, exitstatus):
+    if exitstatus == pytest.ExitCode.TESTS_FAILED:
+        terminalreporter.write_line(pytest_report_header())

@@ -6,7 +6,7 @@ import pytest
 
 from gpu.cases import CASES, TILED
 from helpers.gpu_check import GPU, Build, build_with_other_tilings, with_tf32
-from helpers.schedule_check import seeds
+from helpers.sampling import seeds
 from helpers.schedule_graph import Graph
 
 pytestmark = pytest.mark.gpu

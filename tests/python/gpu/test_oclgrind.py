@@ -11,7 +11,8 @@ import pytest
 
 from gpu.cases import CASES, TILED
 from helpers.gpu_check import Build, build_with_other_tilings, run_command, with_tf32
-from helpers.schedule_check import assert_close, reference, seeds
+from helpers.sampling import seeds
+from helpers.schedule_check import assert_close, reference
 
 DRIVER = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
 

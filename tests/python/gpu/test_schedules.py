@@ -7,8 +7,9 @@ import pytest
 
 from helpers.gpu_check import GPU
 from helpers.random_graphs import check, generate, report, shrink
+from helpers.sampling import seeds
 from helpers.schedule_cases import CHAINS, SINGLE, mixture
-from helpers.schedule_check import check_random, seeds
+from helpers.schedule_check import check_random
 
 pytestmark = pytest.mark.gpu
 

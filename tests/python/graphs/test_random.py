@@ -11,7 +11,7 @@ from helpers.random_graphs import check, generate, report, shrink
 from helpers.random_graphs.compare import LEVELS, ONNX, Levels
 from helpers.random_graphs.onnx_nodes import WRITERS, OnnxNode
 from helpers.random_graphs.rounding import Reference
-from helpers.schedule_check import seeds
+from helpers.sampling import seeds
 from tensorkiln import ops
 from tensorkiln.patterns import op, rewrite, wildcard
 

@@ -8,6 +8,7 @@ import pytest
 
 import tensorkiln as kiln
 from helpers.onnx_cases import REFUSED, node_cases
+from helpers.sampling import drawn
 from helpers.texts import VERSION_1, assert_round_trips
 
 
@@ -148,7 +149,7 @@ def test_damaged_structure():
 
 
 def test_damaged_operators():
-    rng = random.Random(0)
     names = sorted(name for name in node_cases().keys() - REFUSED.keys() if "expanded" not in name)
-    texts = [str(kiln.from_onnx(node_cases()[name].model)) for name in names[::4]]
-    assert sum(check_damaged(text, rng, 8) for text in texts if len(text) < 3000) > 100
+    texts = {name: str(kiln.from_onnx(node_cases()[name].model)) for name in drawn(names, one_in=4)}
+    valid = [check_damaged(text, random.Random(name), 8) for name, text in texts.items() if len(text) < 3000]
+    assert sum(valid) > 100

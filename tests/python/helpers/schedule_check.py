@@ -1,39 +1,31 @@
-"""Compiles a graph and holds it against ONNX Runtime, with each input next to an unmapped page.
-
-KILN_TEST_SCALE multiplies the number of random cases, and KILN_TEST_SEED is the first seed.
-"""
+"""Compiles a graph and holds it against ONNX Runtime, with each input next to an unmapped page."""
 
 import ctypes
 import functools
 import json
 import math
 import mmap
-import os
 import subprocess
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi import onnxruntime_pybind11_state as failures
 
 import tensorkiln as kiln
+from helpers.onnx_models import onnxruntime_session
 from helpers.paths import BUILD
 from helpers.schedule_graph import Graph
+from helpers.threads import THREAD_COUNTS, assert_same_bits
 from helpers.tiny_models import dense, dense_input
 
 TARGETS = ["cpu", "cpu:x86-64-v3", "cpu:x86-64", "cpu:x86-64-v4"]
 TOLERANCES = {"float16": 4e-3, "float32": 1e-4, "float64": 1e-12}
 # The graphs keep their values near 1, so a result far below this is what cancellation left.
 LEAST_SCALE = 0.1
-
-
-def seeds(count):
-    first = int(os.environ.get("KILN_TEST_SEED", "0"))
-    total = math.ceil(count * float(os.environ.get("KILN_TEST_SCALE", "1")))
-    return pytest.mark.parametrize("seed", range(first, first + total))
 
 
 @functools.cache
@@ -51,19 +43,25 @@ def need(target):
     return target
 
 
+class OtherOracle(UserWarning):
+    """A graph was judged by ONNX's reference evaluator. pytest's summary counts these."""
+
+
 def reference(model):
-    """ONNX Runtime, or NumPy for the types and empty tensors that it refuses."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    session = functools.cache(lambda: onnxruntime.InferenceSession(model.SerializeToString(), options))
+    """ONNX Runtime. It may refuse a type or an empty tensor, and any other refusal fails the test."""
+    session = functools.cache(lambda: onnxruntime_session(model))
 
     def run(feed):
         try:
             return session().run(None, feed)
-        except (failures.NotImplemented, failures.Fail, failures.InvalidArgument, failures.RuntimeException):
-            return [np.asarray(output) for output in ReferenceEvaluator(model).run(None, feed)]
+        except failures.NotImplemented:
+            reason = "has no kernel for a type"
+        except (failures.Fail, failures.InvalidArgument, failures.RuntimeException):
+            if all(array.size for array in feed.values()):
+                raise
+            reason = "refuses an empty input"
+        warnings.warn(OtherOracle(f"ONNX Runtime {reason}, so ONNX's evaluator judges"), stacklevel=1)
+        return [np.asarray(output) for output in ReferenceEvaluator(model).run(None, feed)]
 
     return run
 
@@ -104,20 +102,17 @@ def check(graph, target="cpu", opt_level=3, report=False, expect=None, records=N
         kiln.compile(
             model, target=need(target), opt_level=opt_level, records=records, precision=precision
         ).save(path)
-        loaded = [kiln.load(path, threads=threads) for threads in (1, 2, 3)]
+        loaded = {threads: kiln.load(path, threads=threads) for threads in (1, *THREAD_COUNTS)}
         description = inspect(path) if report else None
     expect = expect or reference(model)
     for feed in graph.feeds():
         context = f"{target} at level {opt_level} on {[array.shape for array in feed.values()]}"
-        first, *others = (
-            compiled.run({name: fenced(array, at_end) for name, array in feed.items()})
-            for compiled, at_end in zip(loaded, (True, False, True), strict=True)
-        )
+        ending, starting = ({name: fenced(x, at_end) for name, x in feed.items()} for at_end in (True, False))
+        first = loaded[1].run(ending)
         assert_close(first, expect(feed), context, TOLERANCES["float16"] if precision == "high" else 0)
-        for outputs in others:
-            assert [y.tobytes() for y in outputs] == [y.tobytes() for y in first], (
-                f"threads matter: {context}"
-            )
+        for threads in THREAD_COUNTS:
+            outputs = loaded[threads].run(ending if threads % 2 else starting)
+            assert_same_bits(outputs, first, f"on {threads} threads: {context}")
     return description
 
 

@@ -11,6 +11,7 @@ from benchmarks.engines import TOLERANCE, onnxruntime_runner, relative_error
 from benchmarks.zoo import CNNS, OTHER_CNNS, Variant, example_inputs, fetch
 from benchmarks.zoo.catalog import label
 from benchmarks.zoo.variant import EXPORTERS
+from helpers.threads import run_on_any_threads
 
 SEQUENCE_MODELS = ("bert_base", "vit_b_16", "gpt2", "whisper_encoder", "lstm")
 
@@ -49,9 +50,11 @@ def reference_for(variant):
         ],
     ),
 )
-def test_static_model_matches(variant):
+def test_static_model_matches(variant, tmp_path):
     inputs = example_inputs(variant)
-    outputs = kiln.compile(fetch(variant)).run(inputs)
+    kiln.compile(fetch(variant)).save(tmp_path / "model.so")
+    outputs = run_on_any_threads(tmp_path / "model.so", inputs, counts=(7, 64))
+    (tmp_path / "model.so").unlink()
     assert relative_error(outputs, reference_for(variant)(inputs)) <= TOLERANCE
 
 

@@ -18,6 +18,7 @@ from helpers.exporting import exported, run_exported
 from helpers.onnx_cases import DISPUTED, REFUSED, node_cases
 from helpers.onnx_models import assert_matches, onnxruntime_session
 from helpers.paths import BUILD
+from helpers.sampling import drawn_or_long
 from tensorkiln import ops
 
 WEIGHTS = noise(4, 300)
@@ -25,17 +26,16 @@ WEIGHTS = noise(4, 300)
 LEFT_OUT = ("test_bitcast", "test_dequantizepacked", "test_geglu_double")
 
 
-def sample_of_node_cases():
+def exportable_node_cases():
     names = sorted(node_cases().keys() - REFUSED.keys() - DISPUTED.keys())
-    for position, name in enumerate(name for name in names if not name.startswith(LEFT_OUT)):
-        yield pytest.param(name, marks=[pytest.mark.long] if position % 7 else [])
+    return [name for name in names if not name.startswith(LEFT_OUT)]
 
 
 def as_arrays(values):
     return [numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else np.asarray(v) for v in values]
 
 
-@pytest.mark.parametrize("name", list(sample_of_node_cases()))
+@pytest.mark.parametrize("name", drawn_or_long(exportable_node_cases(), one_in=7))
 def test_node_case_makes_the_round_trip(name):
     case = node_cases()[name]
     inputs, outputs = map(as_arrays, case.data_sets[0])

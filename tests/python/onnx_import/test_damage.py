@@ -1,6 +1,10 @@
-"""A damaged model is imported or refused with a ModelError. It never crashes or hangs."""
+"""A damaged model is refused with a ModelError, or else compiles to code that agrees with the evaluator.
+
+Nothing crashes or hangs. Every damaged model is imported, and a sample of those that pass is compiled.
+"""
 
 import contextlib
+import math
 
 import numpy as np
 import onnx
@@ -8,6 +12,9 @@ import pytest
 
 import tensorkiln as kiln
 from helpers.onnx_cases import node_cases
+from helpers.onnx_models import assert_matches
+from helpers.sampling import drawn_or_long
+from helpers.schedule_check import fenced
 
 ODD_INTEGERS = [0, 1, -1, 2, -2, 7, 2**31, 2**48, 2**63 - 1, -(2**63)]
 
@@ -19,6 +26,7 @@ def one_model_of_each_operator():
 
 
 MODELS = one_model_of_each_operator()
+WITH_INPUTS = sorted(name for name, model in MODELS.items() if model.graph.input)
 
 
 def change_a_field(model, rng):
@@ -43,27 +51,89 @@ def change_a_field(model, rng):
                 attribute.i = odd
 
 
-@pytest.mark.parametrize("operator", sorted(name for name, model in MODELS.items() if model.graph.input))
-def test_wrong_operands_and_attributes(operator):
+def imported(sources):
+    """The different modules that come of these."""
+    modules = {}
+    for source in sources:
+        with contextlib.suppress(kiln.ModelError):
+            module = kiln.from_onnx(source)
+            modules[str(module)] = module
+    return list(modules.values())
+
+
+def with_wrong_fields(operator):
     rng = np.random.default_rng(list(operator.encode()))
     for _ in range(40):
         model = onnx.ModelProto()
         model.CopyFrom(MODELS[operator])
         for _ in range(rng.integers(1, 3)):
             change_a_field(model, rng)
-        with contextlib.suppress(kiln.ModelError):
-            assert isinstance(kiln.from_onnx(model), kiln.Module)
+        yield model
+
+
+def with_wrong_bytes(operator):
+    whole, rng = MODELS[operator].SerializeToString(), np.random.default_rng(0)
+    for _ in range(1000):
+        damaged = bytearray(whole)
+        damaged[rng.integers(len(whole))] = rng.integers(256)
+        yield damaged
+
+
+def is_quick_to_run(module):
+    """Damage may leave a valid model that asks for terabytes, or whose loop never ends."""
+    nodes = list(module.walk())
+    values = [*module.main.parameters, *(value for node in nodes for value in node.outputs)]
+    shapes = [value.shape for value in values if isinstance(value.type, kiln.Type)]
+    sizes = [[size for size in shape if isinstance(size, int) and size] for shape in shapes]
+    return all(math.prod(each) <= 2**20 for each in sizes) and all(node.operator != "loop" for node in nodes)
+
+
+def small_inputs(module):
+    rng = np.random.default_rng(0)
+    return {
+        x.name: rng.uniform(0.5, 3, [n if isinstance(n, int) else 2 for n in x.shape]).astype(x.dtype)
+        for x in module.main.parameters
+    }
+
+
+def check_compiled(module):
+    model = kiln.compile(module)
+    if not is_quick_to_run(module):
+        return
+    feed = small_inputs(module)
+    guarded = {name: fenced(x, at_end=True) for name, x in feed.items()}
+    try:
+        expected = kiln.interpret(module, feed)
+    except kiln.InputError:
+        with pytest.raises(kiln.InputError):
+            model.run(guarded)
+    else:
+        assert_matches(model.run(guarded), expected, str(module))
+
+
+@pytest.mark.parametrize("operator", WITH_INPUTS)
+def test_wrong_fields_are_imported_or_refused(operator):
+    assert all(isinstance(module, kiln.Module) for module in imported(with_wrong_fields(operator)))
+
+
+@pytest.mark.parametrize("operator", drawn_or_long(WITH_INPUTS, one_in=12))
+def test_wrong_fields_compile(operator):
+    for module in imported(with_wrong_fields(operator)):
+        check_compiled(module)
 
 
 @pytest.mark.parametrize("operator", ["Loop", "Conv", "Constant"])
-def test_cut_and_corrupt_files(operator):
+def test_cut_files_are_refused(operator):
     whole = MODELS[operator].SerializeToString()
     for length in range(len(whole)):
         with pytest.raises(kiln.ModelError):
             kiln.from_onnx(whole[:length])
-    rng = np.random.default_rng(0)
-    for _ in range(1000):
-        damaged = bytearray(whole)
-        damaged[rng.integers(len(whole))] = rng.integers(256)
-        with contextlib.suppress(kiln.ModelError):
-            assert isinstance(kiln.from_onnx(damaged), kiln.Module)
+
+
+@pytest.mark.parametrize("part", drawn_or_long([str(i) for i in range(8)], one_in=8))
+@pytest.mark.parametrize("operator", ["Loop", "Conv", "Constant"])
+def test_wrong_bytes_compile(operator, part):
+    modules = imported(with_wrong_bytes(operator))
+    assert modules
+    for module in modules[int(part) :: 8]:
+        check_compiled(module)

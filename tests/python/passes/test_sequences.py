@@ -16,6 +16,7 @@ from onnx import TensorProto, numpy_helper
 
 import tensorkiln as kiln
 from helpers.onnx_cases import REFUSED, node_cases
+from helpers.sampling import drawn_or_long
 from helpers.texts import assert_round_trips
 from passes.models import models
 
@@ -111,24 +112,24 @@ def random_sequence(rng):
     return [name for i, name in enumerate(names) if name != GRADIENT or names[:i].count(GRADIENT) < 2]
 
 
-@pytest.mark.parametrize(("count", "compiled"), [(8, 1), pytest.param(200, 20, marks=pytest.mark.long)])
-@pytest.mark.parametrize("model", models())
-def test_random_sequences(model, count, compiled):
-    walk, rng = Walk(*models()[model]), random.Random(f"{model} {count}")
-    for i in range(count):
-        walk.follow(random_sequence(rng), compile_at=rng.randrange(5) if i < compiled else None)
+@pytest.mark.parametrize(
+    "batch", drawn_or_long([f"{model} {i}" for model in models() for i in range(20)], 20)
+)
+def test_random_sequences(batch):
+    walk, rng = Walk(*models()[batch.rpartition(" ")[0]]), random.Random(batch)
+    walk.follow(random_sequence(rng), compile_at=rng.randrange(5))
+    for _ in range(9):
+        walk.follow(random_sequence(rng))
 
 
-@pytest.mark.parametrize("stride", [100, pytest.param(1, marks=pytest.mark.long)])
-def test_every_pass_takes_onnx_node_tests(stride):
-    rng = random.Random(stride)
-    for name in sorted(node_cases().keys() - REFUSED.keys())[::stride]:
-        case = node_cases()[name]
-        arrays = [numpy_helper.to_array(x) if isinstance(x, TensorProto) else x for x in case.data_sets[0][0]]
-        feed = dict(zip((port.name for port in case.model.graph.input), map(np.asarray, arrays), strict=True))
-        walk = Walk(kiln.from_onnx(case.model), [feed])
-        for sequence in *([single] for single in ALL), random_sequence(rng):
-            walk.follow(sequence)
+@pytest.mark.parametrize("name", drawn_or_long(sorted(node_cases().keys() - REFUSED.keys()), one_in=100))
+def test_every_pass_takes_onnx_node_tests(name):
+    case = node_cases()[name]
+    arrays = [numpy_helper.to_array(x) if isinstance(x, TensorProto) else x for x in case.data_sets[0][0]]
+    feed = dict(zip((port.name for port in case.model.graph.input), map(np.asarray, arrays), strict=True))
+    walk = Walk(kiln.from_onnx(case.model), [feed])
+    for sequence in *([single] for single in ALL), random_sequence(random.Random(name)):
+        walk.follow(sequence)
 
 
 def bytes_allocated():

@@ -10,6 +10,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import tensorkiln as kiln
+from helpers.sampling import seeds
 from helpers.torch_checks import assert_same, eager, register_entry_point, small_cnn, tensors_in
 from pytorch import programs
 
@@ -301,8 +302,13 @@ def test_filters_that_are_inputs(memory_format, channels, kernel):
     assert_like_eager(compiled(net), net, torch.randn(1, channels, 9, 9).to(memory_format=memory_format))
 
 
-@pytest.mark.parametrize("seed", [*range(3, 19), 86, 126, 159])
+@seeds(16, first=3)
 def test_programs_of_views_writes_and_breaks(seed):
+    programs.check(seed)
+
+
+@pytest.mark.parametrize("seed", [86, 126, 159])
+def test_programs_that_once_failed(seed):
     programs.check(seed)
 
 

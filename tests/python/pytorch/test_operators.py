@@ -1,6 +1,6 @@
 """PyTorch's own operator samples (OpInfo), compiled and compared with eager execution.
 
-Each run takes the same few samples of a share of the operators. The `long` cases take more of all of them.
+Each run takes a few samples of a share of the operators. The `long` cases take more of all of them.
 """
 
 import random
@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 import tensorkiln as kiln
 from helpers.paths import ROOT
+from helpers.sampling import drawn, drawn_or_long
 from helpers.torch_checks import Function, assert_same, check, eager, run, tensors_in
 from tensorkiln._torch import coverage
 from tensorkiln._torch.backend import compile_graph
@@ -56,7 +57,6 @@ NAMES = [
     *(f"nn.functional.{name}" for name in LAYERS.split()),
     *("hypot", "logcumsumexp", "std_mean"),
 ]
-QUICK_SHARE = 5
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +112,7 @@ def compare_samples(info, dtypes, count):
         assert_same([ours], [theirs], str(summary))
 
 
-@pytest.mark.parametrize("name", NAMES[::QUICK_SHARE])
+@pytest.mark.parametrize("name", drawn(NAMES, one_in=5))
 def test_a_few_samples(infos, name):
     compare_samples(infos[name], (torch.float32, torch.int64), 2)
 
@@ -123,9 +123,7 @@ def test_more_samples(infos, name):
     compare_samples(infos[name], (torch.float32, torch.int64, torch.bool), 4)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.long] * bool(i % 60)) for i, name in enumerate(NAMES)]
-)
+@pytest.mark.parametrize("name", drawn_or_long(NAMES, one_in=60))
 def test_gradients_through_torch_compile(infos, name, tmp_path, monkeypatch):
     def observe(function):
         leaves = [

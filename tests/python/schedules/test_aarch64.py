@@ -11,8 +11,9 @@ import pytest
 import tensorkiln as kiln
 from benchmarks.zoo import Variant, example_inputs, fetch
 from helpers.paths import BUILD
+from helpers.sampling import seeds
 from helpers.schedule_cases import CHAINS, SINGLE, mixture
-from helpers.schedule_check import assert_close, draw, inspect, reference, seeds
+from helpers.schedule_check import assert_close, draw, inspect, reference
 from schedules.integer_cases import depthwise_cases, extremes, random_cases, requantising_case
 from schedules.math_cases import FUNCTIONS, assert_accurate, function_graph
 from schedules.precision_cases import assert_keeps_promise, awkward_products, product

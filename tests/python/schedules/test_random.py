@@ -1,4 +1,4 @@
-"""Random graphs on every target. For a longer hunt, see schedule_check."""
+"""Random graphs on every target. KILN_TEST_SCALE makes a longer hunt."""
 
 import json
 import subprocess
@@ -8,8 +8,9 @@ import pytest
 
 import tensorkiln as kiln
 from helpers.paths import BUILD
+from helpers.sampling import seeds
 from helpers.schedule_cases import CHAINS, SINGLE, convolution, matmul, mixture, winograd
-from helpers.schedule_check import assert_close, check, check_random, draw, fenced, inspect, need, seeds
+from helpers.schedule_check import assert_close, check, check_random, draw, fenced, inspect, need
 from helpers.tiny_models import dense
 
 
