@@ -11,7 +11,7 @@ namespace kiln::bindings {
 /// Adds sizes, values and the builder itself.
 void bindBuilder(nanobind::module_& module);
 
-/// Adds the functions of src/ops as the builder's methods.
+/// Adds the operators' declarations, and some helpers of src/ops as the builder's methods.
 void bindOperators(nanobind::module_& module, nanobind::class_<ir::Builder>& builder);
 
 /// Adds signatures, calls, function values and the assembly of a module that has functions.
@@ -22,6 +22,8 @@ void bindInclusion(nanobind::module_& module, nanobind::class_<ir::Builder>& bui
 
 /// Adds nodes and blocks, and the methods that read and rewrite a module. Its class must be bound already.
 void bindInspection(nanobind::module_& module);
+
+nanobind::object attributeToPython(const ir::Attribute& attribute);
 
 /// Adds what the ONNX exporter reads: the parts of sizes, and the definitions of nodes.
 void bindDefinitions(nanobind::module_& module);

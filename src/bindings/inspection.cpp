@@ -13,15 +13,6 @@ namespace {
 using ir::Block;
 using ir::Node;
 
-nb::object attributeToPython(const ir::Attribute& attribute) {
-  if (const auto* text = std::get_if<std::string>(&attribute)) return toPython(*text);
-  if (const auto* integers = std::get_if<ir::Integers>(&attribute)) return nb::tuple(nb::cast(*integers));
-  if (const auto* dtype = std::get_if<DType>(&attribute)) {
-    return nb::module_::import_("tensorkiln._support.arrays").attr("numpy_dtype")(*dtype);
-  }
-  return std::visit([](const auto& held) { return nb::cast(held); }, attribute);
-}
-
 template <typename Holder>
 nb::dict attributesOf(const Holder& holder) {
   nb::dict attributes;
@@ -70,6 +61,15 @@ void checkOperatorName(nb::handle text) {
 }
 
 }  // namespace
+
+nb::object attributeToPython(const ir::Attribute& attribute) {
+  if (const auto* text = std::get_if<std::string>(&attribute)) return toPython(*text);
+  if (const auto* integers = std::get_if<ir::Integers>(&attribute)) return nb::tuple(nb::cast(*integers));
+  if (const auto* dtype = std::get_if<DType>(&attribute)) {
+    return nb::module_::import_("tensorkiln._support.arrays").attr("numpy_dtype")(*dtype);
+  }
+  return std::visit([](const auto& held) { return nb::cast(held); }, attribute);
+}
 
 void bindInspection(nb::module_& module) {
   nb::class_<Node>(module, "Node")

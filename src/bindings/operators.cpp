@@ -3,28 +3,15 @@
 #include "bindings/builder.h"
 #include "bindings/convert.h"
 #include "bindings/ir_casters.h"
-#include "ops/algebra/matmul.h"
 #include "ops/algebra/signal.h"
 #include "ops/common/constants.h"
-#include "ops/elementwise/activation.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/indexing/compact.h"
-#include "ops/indexing/gather.h"
-#include "ops/indexing/scatter.h"
-#include "ops/indexing/sort.h"
-#include "ops/layers/normalize.h"
 #include "ops/movement/concat.h"
 #include "ops/movement/movement.h"
-#include "ops/movement/pad.h"
-#include "ops/movement/views.h"
-#include "ops/reductions/reduce.h"
-#include "ops/reductions/scan.h"
 #include "ops/table.h"
 #include "ops/vision/regions.h"
 #include "ops/vision/resize.h"
-#include "ops/vision/warp.h"
-#include "ops/windows/conv.h"
-#include "ops/windows/pool.h"
 
 namespace kiln::bindings {
 namespace {
@@ -33,94 +20,67 @@ using namespace ops;
 using ir::Builder;
 using ir::Integers;
 using ir::Value;
-using sym::Exprs;
 
-void bindByName(nb::class_<Builder>& builder) {
-  builder
-      .def("scan", [](Builder& self, const std::string& op, const Value& x,
-                      int64_t axis) { return scan(self, operatorNamed(op), x, axis); })
-      .def("apply", [](Builder& self, const std::string& op,
-                       ir::Values inputs) { return self.add(operatorNamed(op), std::move(inputs)); })
-      .def("reduce", [](Builder& self, const std::string& op, const Value& x, const Integers& axes,
-                        bool keepDims) { return ops::reduce(self, operatorNamed(op), x, axes, keepDims); })
-      .def("arg_reduce", [](Builder& self, const std::string& op, const Value& x, int64_t axis,
-                            bool keepDims) { return argReduce(self, operatorNamed(op), x, axis, keepDims); })
-      .def("pad_from_input",
-           [](Builder& self, const std::string& op, const Value& x, const Exprs& before, const Exprs& after) {
-             return padFromInput(self, operatorNamed(op), x, before, after);
-           });
+/// The fields of `Declaration` in python/tensorkiln/_graph/declarations.py.
+nb::tuple declarationOf(const ir::Op& op, std::string_view subject) {
+  static constexpr std::array kKinds{"integer", "flag",     "axis", "real", "text",
+                                     "dtype",   "integers", "axes", "size", "sizes"};
+  static constexpr std::array kTraits{"elementwise", "commutative", "linear",         "picks",
+                                      "view",        "product",     "reduction",      "pooling",
+                                      "norm",        "fits_halves", "needs_rounding", "internal"};
+  nb::list operands;
+  for (const ir::Operand& operand : op.operands) {
+    operands.append(nb::make_tuple(operand.name, operand.is(ir::kOptional), operand.is(ir::kVariadic),
+                                   operand.is(ir::kOwnDType)));
+  }
+  nb::list attributes;
+  for (const ir::Parameter& parameter : op.attributes) {
+    attributes.append(nb::make_tuple(
+        parameter.name, kKinds.at(static_cast<size_t>(parameter.kind)), parameter.use == ir::kOptional,
+        parameter.fallback ? attributeToPython(*parameter.fallback) : nb::none(), parameter.choices));
+  }
+  nb::list traits;
+  for (size_t bit = 0; bit < kTraits.size(); ++bit) {
+    if (op.has(static_cast<ir::Trait>(1 << bit))) traits.append(kTraits[bit]);
+  }
+  return nb::make_tuple(op.name, subject, op.doc, operands, attributes, op.results, traits, op.onnx);
 }
 
-void bindMovement(nb::class_<Builder>& builder) {
-  builder.def("cast", ops::cast)
-      .def("bitcast", ops::bitcast)
-      .def("reshape", reshape)
-      .def("unsqueeze", unsqueeze)
-      .def("transpose", transpose)
-      .def("slice", sliceAxis)
-      .def("broadcast_to", broadcastTo)
-      .def("concat", concat)
-      .def("pad", pad)
-      .def("iota", iota)
-      .def("sizes", sizes)
-      .def("frames", frames)
-      .def("repeat_each", repeatEach);
-}
-
-void bindIndexing(nb::class_<Builder>& builder) {
-  builder.def("scatter_elements", scatterElements)
-      .def("scatter_nd", scatterNd)
-      .def("nonzero", nonZero)
-      .def("top_positions", topPositions)
-      .def("grid_sample", gridSample)
-      .def("resample",
-           [](Builder& self, const Value& x, int64_t axis, const Value& coordinates, bool cubic, double slope,
-              const Value& sharpness, const sym::Expr& reach, bool excludeOutside) {
-             return resample(self, x, axis, coordinates, {{cubic, slope}, sharpness, reach, excludeOutside});
-           })
-      .def("region_align",
-           [](Builder& self, const Value& x, const Value& boxes, const Value& images, const Integers& bins,
-              double scale, int64_t samples, bool halfPixel) {
-             return regionAlign(self, x, boxes, images, {bins, scale}, {samples, halfPixel});
-           })
-      .def("gather", gather)
-      .def("gather_elements", gatherElements)
-      .def("gather_nd", gatherNd);
-}
-
-void bindLayers(nb::class_<Builder>& builder) {
-  const nb::arg required;
-  const auto optional = nb::arg().none();
-  builder.def("matmul", matmul)
-      .def("conv", conv, required, required, optional, required, required)
-      .def("conv_transpose", convTranspose, required, required, optional, required, required)
-      .def("max_pool", maxPool)
-      .def("max_pool_indices", maxPoolIndices)
-      .def("sum_pool", sumPool)
-      .def("avg_pool", avgPool)
-      .def("fourier", [](Builder& self, const Value& x, const sym::Expr& length, bool inverse,
-                         bool oneSided) { return fourier(self, x, {length, inverse, oneSided}); })
-      .def("elu", elu)
-      .def("hard_sigmoid", hardSigmoid)
-      .def("softmax", softmax)
-      .def("log_softmax", logSoftmax)
-      .def("layer_norm", layerNorm, required, optional, optional, required, required)
-      .def("rms_norm", rmsNorm, required, optional, required, required)
-      .def("batch_norm", batchNorm)
-      .def("group_norm", groupNorm);
+nb::list declarations() {
+  nb::list all;
+  for (const Family* family : allFamilies()) {
+    for (const ir::Op* op : family->operators) all.append(declarationOf(*op, family->subject));
+  }
+  return all;
 }
 
 }  // namespace
 
 void bindOperators(nb::module_& module, nb::class_<Builder>& builder) {
+  module.def("declarations", declarations);
   module.def("real_scalar", scalar);
   module.def("integer_scalar", integerScalar);
-  nb::class_<Window>(module, "Window").def(nb::init<Integers, Integers, Exprs, Exprs>());
-  nb::class_<Pooling>(module, "Pooling").def(nb::init<Integers, Window, bool>());
-  bindByName(builder);
-  bindMovement(builder);
-  bindIndexing(builder);
-  bindLayers(builder);
+  // The helpers that Python shares with the ONNX importer. Everything else is added by name.
+  builder.def("cast", ops::cast)
+      .def("bitcast", ops::bitcast)
+      .def("reshape", reshape)
+      .def("unsqueeze", unsqueeze)
+      .def("slice", sliceAxis)
+      .def("broadcast_to", broadcastTo)
+      .def("iota", iota)
+      .def("sizes", sizes)
+      .def("nonzero", nonZero)
+      .def("fourier", [](Builder& self, const Value& x, const sym::Expr& length, bool inverse,
+                         bool oneSided) { return fourier(self, x, {length, inverse, oneSided}); })
+      .def("resample",
+           [](Builder& self, const Value& x, int64_t axis, const Value& coordinates, bool cubic, double slope,
+              const Value& sharpness, const sym::Expr& reach, bool excludeOutside) {
+             return resample(self, x, axis, coordinates, {{cubic, slope}, sharpness, reach, excludeOutside});
+           })
+      .def("region_align", [](Builder& self, const Value& x, const Value& boxes, const Value& images,
+                              const Integers& bins, double scale, int64_t samples, bool halfPixel) {
+        return regionAlign(self, x, boxes, images, {bins, scale}, {samples, halfPixel});
+      });
 }
 
 }  // namespace kiln::bindings

@@ -1,7 +1,6 @@
 #include "eval/widening.h"
 
 #include <algorithm>
-#include <array>
 #include <ranges>
 #include <unordered_map>
 #include <unordered_set>
@@ -11,9 +10,6 @@
 #include "ops/algebra/matmul.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/indexing/scatter.h"
-#include "ops/opaque.h"
-#include "ops/quantization/quantize.h"
-#include "ops/reductions/reduce.h"
 
 namespace kiln::eval {
 namespace {
@@ -28,14 +24,11 @@ bool isHalf(const Value& value) {
 }
 
 bool isReduction(const Node& node) {
-  constexpr std::array kReductions{&ops::kReduceSum, &ops::kReduceMean, &ops::kReduceProd, &ops::kReduceMin,
-                                   &ops::kReduceMax};
-  return std::ranges::count(kReductions, node.op) > 0;
+  return node.is(ir::Trait::Reduction) && node.outputs[0]->type.dtype != DType::Bool;
 }
 
 bool needsRoundedInputs(const Node& node) {
-  return isStructural(*node.op) || node.is(ops::kOpaque) || node.is(ops::kBitcast) ||
-         node.is(ops::kQuantize) || node.is(ops::kDequantize);
+  return isStructural(*node.op) || node.is(ir::Trait::NeedsRounding);
 }
 
 /// What a node does with floats.

@@ -39,10 +39,7 @@ void checkSize(const Type& type) {
 Builder::Builder(const Builder* outer) : outer_(outer), origin_(outer != nullptr ? outer->origin_ : "") {}
 
 Values Builder::addMany(const Op& op, Values inputs, Attributes attributes) {
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!inputs[i]) throw ModelError("lacks input {}", i);
-    if (inputs[i]->type.function) throw ModelError("needs a tensor as input {}, not a function", i);
-  }
+  conform(op, inputs, attributes);
   Call call{inputs, attributes};
   Values outputs;
   for (Type& type : resultTypes(op, call)) {

@@ -23,7 +23,8 @@ class Builder {
   const std::string& origin() const { return origin_; }
 
   /// Applies an operator that has a definition, after `require` nodes for whatever it could not prove.
-  /// Throws the definition's ModelError, whose message continues `node "name" ...`.
+  /// An optional operand may be null, and attributes that have defaults may be left out. Throws a ModelError
+  /// whose message continues `node "name" ...`.
   /// A subclass may fold the call instead of adding a node.
   virtual Values addMany(const Op& op, Values inputs, Attributes attributes);
   /// For an operator with one output.

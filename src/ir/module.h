@@ -30,6 +30,9 @@ struct Node {
   sym::Exprs defines;
 
   bool is(const Op& other) const { return op == &other; }
+  bool is(Trait trait) const { return op->has(trait); }
+  /// The operand at a position of the operator's declaration, or null if it is left out.
+  const Value& operand(size_t position) const { return operandAt(inputs, attributes, position); }
 };
 
 /// A global function. Its body uses no value or symbol from outside, and shares none with another body.

@@ -1,12 +1,19 @@
 #include "ir/op.h"
 
+#include <algorithm>
+
 #include "sym/bounds.h"
 
 namespace kiln::ir {
 
 const Value& Call::operator[](size_t position) const {
-  if (position >= inputs.size() || !inputs[position]) throw ModelError("lacks input {}", position);
-  return inputs[position];
+  const Value& operand = operandAt(inputs, attributes, position);
+  if (!operand) throw ModelError("lacks input {}", position);
+  return operand;
+}
+
+bool Op::takes(std::string_view attribute) const {
+  return attribute == kAbsent || std::ranges::count(attributes, attribute, &Parameter::name) > 0;
 }
 
 void Call::requireNonNegative(const sym::Expr& slack, std::string message, sym::Exprs details) {

@@ -5,8 +5,12 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/attributes.h"
+#include "ir/declaration.h"
 #include "ir/scalar.h"
+
+namespace kiln::ops {
+struct Backward;
+}
 
 namespace kiln::ir {
 
@@ -64,8 +68,9 @@ struct Call {
   const Attributes& attributes;
   std::vector<Requirement> requirements;
 
-  /// Throws ModelError if the input is missing.
+  /// The operand at a position of the declaration. Throws ModelError if it is left out.
   const Value& operator[](size_t position) const;
+  bool has(size_t position) const { return operandAt(inputs, attributes, position) != nullptr; }
 
   /// Throws ModelError if the condition is known to fail. If it is not proven, it is checked at run time.
   void requireNonNegative(const sym::Expr& slack, std::string message, sym::Exprs details = {});
@@ -76,11 +81,29 @@ struct Call {
 /// An operator, defined by exactly one function from which its types, evaluation and code all follow.
 /// Definitions are pure and make no size symbols. The operators of structure.h have no definition.
 struct Op {
+  /// Stored text uses it, so it never changes.
   std::string_view name;
+  /// For Python's help and the manual.
+  std::string_view doc;
+  /// The builder holds each call to these, so that a definition need not.
+  std::vector<Operand> operands;
+  std::vector<Parameter> attributes;
+  /// Named only if there are several.
+  std::vector<std::string_view> results;
+  Trait traits = Trait::None;
+
   Compute (*compute)(Call&) = nullptr;
   Routine (*routine)(Call&) = nullptr;
   /// In terms of other operators.
   Values (*expand)(Builder&, Call&) = nullptr;
+
+  /// An expansion, an elementwise compute and an operator that picks need none. See ops/gradients.
+  Value (*derivative)(const ops::Backward&) = nullptr;
+  /// ONNX's operator that means the same on floats, with the same operands and no attributes.
+  std::string_view onnx;
+
+  bool has(Trait trait) const { return (traits | trait) == traits; }
+  bool takes(std::string_view attribute) const;
 };
 
 /// Fresh indices over a shape.

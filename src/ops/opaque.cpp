@@ -2,6 +2,7 @@
 
 #include "ops/common/operands.h"
 #include "ops/common/statements.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -39,7 +40,24 @@ Routine defineOpaque(Call& call) {
 
 }  // namespace
 
-const Op kOpaque{.name = "opaque", .routine = defineOpaque};
+const Op kOpaque{
+    .name = "opaque",
+    .doc =
+        "A model's node that has no meaning here, kept for an external back end, which reads `node`, `opset` "
+        "and `measures`. Messages call it `operator`. Its outputs have the `dtypes`, with commas between "
+        "them, and the `ranks`; `sizes` holds all their dimensions in a row.",
+    .operands = {{"inputs", kVariadic | kOptional}},
+    .attributes = {{"operator", Takes::Text},
+                   {"node", Takes::Text},
+                   {"opset", Takes::Integer, kOptional},
+                   {"measures", Takes::Flag, kOptional},
+                   {"dtypes", Takes::Text},
+                   {"ranks", Takes::Integers},
+                   {"sizes", Takes::Sizes}},
+    .traits = Trait::NeedsRounding | Trait::Internal,
+    .routine = defineOpaque};
+
+extern const Family kOpaqueNodes{"Other", {&kOpaque}};
 
 void UnsupportedOperators::add(const std::string& name, const std::string& node) {
   Uses& uses = uses_.try_emplace(name, Uses{node}).first->second;

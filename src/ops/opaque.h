@@ -7,9 +7,6 @@
 
 namespace kiln::ops {
 
-/// A model's node that has no meaning here, kept for an external back end. Only its types are known:
-/// "dtypes" names those of its outputs with commas between them, "ranks" are their ranks, and "sizes" holds
-/// all their dimensions in a row. "operator" is what messages call it, and "node" is for the back end.
 extern const ir::Op kOpaque;
 
 /// Gathers the operators that a model needs and that are not supported, for one error that lists them all.

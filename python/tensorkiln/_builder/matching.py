@@ -8,12 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import _compiler
+from .._graph.declarations import has_trait
 from .._graph.nodes import Node
 from .._graph.value import Value
 from .._module import Module
 from .._support.errors import InputError
-
-_COMMUTATIVE = {"add", "mul", "min", "max", "and", "or", "xor", "equal"}
 
 _Bindings: TypeAlias = "dict[Pattern, Value]"
 # Gives each way in which a value matches, as the bindings so far with more added.
@@ -109,7 +108,7 @@ def op(operator: str, /, *inputs: Pattern, **attributes: object) -> Pattern:
             yield bound
         elif len(node.inputs) == len(inputs):
             yield from _ways_for_all(inputs, node.inputs, bound)
-            if operator in _COMMUTATIVE and node.inputs[0] is not node.inputs[1]:
+            if has_trait(operator, "commutative") and node.inputs[0] is not node.inputs[1]:
                 yield from _ways_for_all(inputs, node.inputs[::-1], bound)
 
     return Pattern(matcher)

@@ -106,22 +106,8 @@ def _logical(operator: str, graph: Graph, *operands: Tensor) -> Tensor:
 
 _SAME_NAME = (
     *("neg", "abs", "floor", "ceil", "round", "sqrt", "exp", "log", "tanh", "erf", "sin", "cos", "tan"),
-    *(
-        "asin",
-        "acos",
-        "atan",
-        "sinh",
-        "cosh",
-        "asinh",
-        "acosh",
-        "atanh",
-        "add",
-        "sub",
-        "mul",
-        "min",
-        "max",
-        "pow",
-    ),
+    *("asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"),
+    *("add", "sub", "mul", "min", "max", "pow"),
 )
 
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {

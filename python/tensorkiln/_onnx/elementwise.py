@@ -4,19 +4,11 @@ import math
 
 import numpy as np
 
+from .._graph.declarations import DECLARATIONS
 from . import arithmetic
 from .graph import Tensor, is_float
 from .rules import Call, rule
 from .scope import Scope
-
-_ACTIVATIONS = {
-    "sigmoid": "Sigmoid",
-    "softplus": "Softplus",
-    "softsign": "Softsign",
-    "mish": "Mish",
-    "hard_swish": "HardSwish",
-    "gelu": "Gelu",
-}
 
 
 @rule(*arithmetic.FUNCTIONS)
@@ -50,9 +42,9 @@ def _relu(scope: Scope, call: Call) -> Tensor:
     return scope.op("Relu", call.x) if is_float(call.dtype) else scope.op("Max", call.x, 0)
 
 
-@rule(*_ACTIVATIONS)
-def _activation(scope: Scope, call: Call) -> Tensor | None:
-    return scope.op(_ACTIVATIONS[call.operator], call.x) if call.is_single_or_half else None
+@rule(*(name for name, declaration in DECLARATIONS.items() if declaration.onnx))
+def _counterpart(scope: Scope, call: Call) -> Tensor | None:
+    return scope.op(DECLARATIONS[call.operator].onnx, *call.inputs) if call.is_single_or_half else None
 
 
 @rule("gelu_tanh")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from .. import _compiler
+from .._graph.declarations import DECLARATIONS
 from .graph import Tensor
 from .scope import Scope
 
@@ -14,6 +15,10 @@ class Call:
     def __init__(self, scope: Scope, node: _compiler.Node) -> None:
         self.operator = node.operator
         self.inputs = [scope.value(value) for value in node.inputs]
+        # An operator with several optional operands finds them here: what is left out is None.
+        given, absent = iter(self.inputs), node.attributes.get("absent", ())
+        roles = enumerate(DECLARATIONS[node.operator].operands)
+        self.operands = {role.name: None if i in absent else next(given, None) for i, role in roles}
         self.shapes = [value.shape for value in node.inputs]
         self.attributes: dict[str, Any] = node.attributes
         self.dtype = node.outputs[0].dtype
@@ -25,11 +30,11 @@ class Call:
 
     @property
     def axis(self) -> int:
-        return int(self.attributes["axis"]) % len(self.shapes[0])
+        return int(self.attributes["axis"])
 
     @property
     def axes(self) -> list[int]:
-        return sorted(axis % len(self.shapes[0]) for axis in self.attributes["axes"])
+        return list(self.attributes["axes"])
 
     @property
     def is_single_or_half(self) -> bool:

@@ -2,82 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from numpy.typing import DTypeLike
 
 from .._compiler import Builder as Native
 from .._graph.step import alike, as_value, dtype_of, emit, like, native, op
 from .._graph.types import dtype_name, is_float, working_type
 from .._graph.value import Operand, Value
+from ._declared import equal, less, less_equal, max, min, not_, rem, round, select, sqrt
 
-
-def unary(name: str, doc: str) -> Callable[[Value], Value]:
-    def apply(x: Value) -> Value:
-        return emit(name.rstrip("_"), x)
-
-    apply.__name__, apply.__qualname__, apply.__doc__ = name, name, doc
-    return op(apply)
-
-
-def binary(name: str, doc: str) -> Callable[[Operand, Operand], Value]:
-    def apply(a: Operand, b: Operand) -> Value:
-        return emit(name.rstrip("_"), *alike(a, b))
-
-    apply.__name__, apply.__qualname__, apply.__doc__ = name, name, doc
-    return op(apply)
-
-
-neg = unary("neg", "-x.")
-abs = unary("abs", "The absolute value.")
-sign = unary("sign", "-1, 0 or 1, and NaN for NaN.")
-not_ = unary("not_", "~x: logical for bools, bitwise for integers.")
-floor = unary("floor", "Rounds down.")
-ceil = unary("ceil", "Rounds up.")
-round = unary("round", "Rounds to the nearest whole number, and a tie to the even one.")
-sqrt = unary("sqrt", "The square root.")
-exp = unary("exp", "e to the power of x.")
-expm1 = unary("expm1", "exp(x) - 1, accurate near 0.")
-log = unary("log", "The natural logarithm.")
-log1p = unary("log1p", "log(1 + x), accurate near 0.")
-log2 = unary("log2", "The logarithm to base 2, exact for its powers.")
-log10 = unary("log10", "The logarithm to base 10, exact for its powers.")
-erf = unary("erf", "The error function.")
-erfc = unary("erfc", "1 - erf(x), accurate for a large x.")
-sin = unary("sin", "The sine of radians.")
-cos = unary("cos", "The cosine of radians.")
-tan = unary("tan", "The tangent of radians.")
-asin = unary("asin", "The inverse sine.")
-acos = unary("acos", "The inverse cosine.")
-atan = unary("atan", "The inverse tangent.")
-sinh = unary("sinh", "The hyperbolic sine.")
-cosh = unary("cosh", "The hyperbolic cosine.")
-tanh = unary("tanh", "The hyperbolic tangent.")
-asinh = unary("asinh", "The inverse hyperbolic sine.")
-acosh = unary("acosh", "The inverse hyperbolic cosine.")
-atanh = unary("atanh", "The inverse hyperbolic tangent.")
-fast_exp = unary("fast_exp", "The cheaper, less accurate exp that the pass fast_math uses.")
-fast_tanh = unary("fast_tanh", "The cheaper, less accurate tanh that the pass fast_math uses.")
-fast_erf = unary("fast_erf", "The cheaper, less accurate erf that the pass fast_math uses.")
-is_nan = unary("is_nan", "Whether x is NaN.")
-is_inf = unary("is_inf", "Whether x is an infinity.")
-
-add = binary("add", "a + b. Integers wrap.")
-sub = binary("sub", "a - b. Integers wrap.")
-mul = binary("mul", "a * b. Integers wrap.")
-div = binary("div", "a / b. Integers give an integer, rounded towards 0, and 0 for a divisor of 0.")
-rem = binary("rem", "The remainder with the sign of a, as in C.")
-floor_mod = binary("floor_mod", "a % b: the remainder with the sign of b, as in Python.")
-min = binary("min", "The smaller of the two, or NaN if either is.")
-max = binary("max", "The larger of the two, or NaN if either is.")
-and_ = binary("and_", "a & b: logical for bools, bitwise for integers.")
-or_ = binary("or_", "a | b: logical for bools, bitwise for integers.")
-xor = binary("xor", "a ^ b: logical for bools, bitwise for integers.")
-shift_left = binary("shift_left", "a << b, which is 0 past the width.")
-shift_right = binary("shift_right", "a >> b, which past the width is 0, or -1 for a negative a.")
-equal = binary("equal", "a == b.")
-less = binary("less", "a < b.")
-less_equal = binary("less_equal", "a <= b.")
+SUBJECT = "Elementwise"
 
 
 @op
@@ -126,14 +59,8 @@ def rsqrt(x: Value) -> Value:
 @op
 def clip(x: Value, lowest: Operand | None = None, highest: Operand | None = None) -> Value:
     """min(max(x, lowest), highest), without a bound that is None. At a bound, the gradient of x is 0."""
-    x = x if lowest is None else emit("max", *alike(x, lowest), tie_gradient=0.0)
-    return x if highest is None else emit("min", *alike(x, highest), tie_gradient=0.0)
-
-
-@op
-def select(condition: Operand, then: Operand, otherwise: Operand) -> Value:
-    """`then` where the condition is true, and `otherwise` elsewhere."""
-    return emit("select", as_value(condition), *alike(then, otherwise))
+    x = x if lowest is None else max(x, lowest, tie_gradient=0)
+    return x if highest is None else min(x, highest, tie_gradient=0)
 
 
 @op

@@ -12,44 +12,27 @@ from .._graph.step import as_value, dtype_of, emit, like, native, op, require_eq
 from .._graph.types import Size
 from .._graph.value import Operand, Value
 from .._support.errors import InputError, ModelError
-from ._movement import broadcast_to, flatten, reshape
+from . import _declared
+from ._declared import broadcast_to, gather
+from ._movement import flatten, reshape
 
-Combination = Literal["none", "add", "mul", "min", "max"]
-
-
-@op
-def gather(x: Value, indices: Operand, axis: int = 0) -> Value:
-    """Takes the positions `indices` along an axis, whose place their axes take. NumPy's take."""
-    return native(Native.gather, x, as_value(indices), axis)
-
-
-@op
-def gather_elements(x: Value, indices: Operand, axis: int = 0) -> Value:
-    """Takes each element from its own position along an axis. NumPy's take_along_axis."""
-    return native(Native.gather_elements, x, as_value(indices), axis)
-
-
-@op
-def gather_nd(x: Value, indices: Operand, batch_axes: int = 0) -> Value:
-    """Takes what the last axis of `indices` points to, after `batch_axes` axes that both share."""
-    return native(Native.gather_nd, x, as_value(indices), batch_axes)
+SUBJECT = "Indexing"
 
 
 @op
 def scatter_elements(
-    x: Value, indices: Operand, updates: Operand, axis: int = 0, *, reduction: Combination = "none"
+    x: Value,
+    indices: Operand,
+    updates: Operand,
+    axis: int = 0,
+    *,
+    reduction: Literal["none", "add", "mul", "min", "max"] = "none",
 ) -> Value:
     """x with `updates` written, or combined by `reduction`, where gather_elements would read."""
     indices = as_value(indices)
     if not isinstance(updates, Value):
         updates = broadcast_to(like(x, updates), indices.shape)
-    return native(Native.scatter_elements, x, indices, updates, axis, reduction)
-
-
-@op
-def scatter_nd(x: Value, indices: Operand, updates: Operand, *, reduction: Combination = "none") -> Value:
-    """x with `updates` written, or combined by `reduction`, where gather_nd would read."""
-    return native(Native.scatter_nd, x, as_value(indices), like(x, updates), reduction)
+    return _declared.scatter_elements(x, indices, updates, axis, reduction=reduction)
 
 
 @op

@@ -15,9 +15,10 @@ from .._graph.step import sizes as to_sizes
 from .._graph.types import Size
 from .._graph.value import Dimension, Operand, Value
 from .._support.errors import InputError, ModelError
-from ._elementwise import select
+from ._declared import broadcast_to, concat, select
+from ._windows import Padding, pad_amounts
 
-Padding = Dimension | Sequence[Dimension | tuple[Dimension, Dimension]]
+SUBJECT = "Movement"
 
 
 @op
@@ -30,7 +31,7 @@ def reshape(x: Value, shape: Sequence[Dimension] | Value) -> Value:
         if known == 0 or rest * known != math.prod(x.shape):
             require(known - 1, "cannot work out the size -1, since the others hold {} elements", known)
         target[target.index(-1)] = rest
-    return native(Native.reshape, x, target)
+    return emit("reshape", x, shape=target)
 
 
 @op
@@ -67,13 +68,11 @@ def flatten(x: Value, first: int = 0, last: int = -1) -> Value:
 @op
 def transpose(x: Value, permutation: Sequence[int] | None = None) -> Value:
     """Axis i of the result is axis permutation[i]. By default the axes are reversed."""
-    return native(Native.transpose, x, list(range(x.ndim)[::-1] if permutation is None else permutation))
-
-
-@op
-def broadcast_to(x: Value, shape: Sequence[Dimension] | Value) -> Value:
-    """Repeats along new leading axes, and along those whose size is the constant 1."""
-    return native(Native.broadcast_to, x, to_sizes(shape))
+    return emit(
+        "transpose",
+        x,
+        permutation=tuple(axes_of(range(x.ndim)[::-1] if permutation is None else permutation, x.ndim)),
+    )
 
 
 @op
@@ -88,12 +87,6 @@ def flip(x: Value, axes: int | Sequence[int] | None = None) -> Value:
     for axis in axes_of(axes, x.ndim):
         x = native(Native.slice, x, axis, x.shape[axis] - 1, x.shape[axis], -1)
     return x
-
-
-@op
-def concat(parts: Sequence[Operand], axis: int = 0) -> Value:
-    """Joins tensors along an axis that they have."""
-    return native(Native.concat, alike(*parts), axis)
 
 
 @op
@@ -131,13 +124,7 @@ def tile(x: Value, times: Sequence[Dimension] | Value) -> Value:
 def repeat_each(x: Value, times: int, axis: int) -> Value:
     """Repeats each element along an axis."""
     axis = axis_of(axis, x.ndim)
-    return native(Native.repeat_each, x, axis, times, x.shape[axis] * times)
-
-
-@op
-def frames(x: Value, axis: int, length: Dimension, step: Dimension = 1) -> Value:
-    """Replaces an axis by two: the windows of `length` that fit, `step` apart, and their elements."""
-    return native(Native.frames, x, axis_of(axis, x.ndim), to_size(length), to_size(step))
+    return emit("repeat_each", x, axis=axis, times=operator.index(times), size=[x.shape[axis] * times])
 
 
 @op
@@ -160,10 +147,10 @@ def pad(
     """
     before, after = pad_amounts(padding, x.ndim)
     if mode == "constant":
-        return native(Native.pad, x, before, after, like(x, value))
+        return emit("pad", x, like(x, value), before=before, after=after)
     if mode not in ("reflect", "edge", "wrap"):
         raise InputError('the mode must be "constant", "reflect", "edge" or "wrap"')
-    return native(Native.pad_from_input, f"pad_{mode}", x, before, after)
+    return emit(f"pad_{mode}", x, before=before, after=after)
 
 
 @op
@@ -185,13 +172,4 @@ def _diagonal_numbers(x: Value) -> Value:
 
 
 def iota(size: Size) -> Value:
-    return native(Native.iota, size)
-
-
-def pad_amounts(padding: Padding, rank: int) -> tuple[list[Size], list[Size]]:
-    entries = padding if isinstance(padding, list | tuple) else [padding] * rank
-    pairs = [entry if isinstance(entry, list | tuple) else (entry, entry) for entry in entries]
-    if len(pairs) != rank or any(len(pair) != 2 for pair in pairs):
-        raise ModelError(f"needs an amount of padding, or a pair of them, for each of {rank} axes")
-    before, after = (to_sizes([pair[side] for pair in pairs], signed=True) for side in (0, 1))
-    return before, after
+    return emit("iota", shape=[size])

@@ -7,17 +7,19 @@ from typing import Literal
 
 from .._compiler import Builder as Native
 from .._compiler import size_max
-from .._graph.step import as_value, dtype_of, emit, like, native, op, size
+from .._graph.step import as_value, dtype_of, emit, like, native, op
 from .._graph.step import sizes as to_sizes
 from .._graph.types import Size, is_float
 from .._graph.value import Dimension, Operand, Value
 from .._support.errors import InputError, ModelError
-from ._elementwise import cast, div, widened
-from ._indexing import gather
-from ._layers import Steps, last_axes, window_attributes
-from ._movement import Padding, repeat_each
+from . import _declared
+from ._declared import div, gather
+from ._elementwise import cast, widened
+from ._layers import last_axes
+from ._movement import repeat_each
 
-Interpolation = Literal["nearest", "linear", "cubic"]
+SUBJECT = "Images"
+
 
 _CUBIC_SLOPE = -0.75
 
@@ -27,7 +29,7 @@ def resize(
     x: Value,
     sizes: Sequence[Dimension] | Value,
     *,
-    mode: Interpolation = "nearest",
+    mode: Literal["nearest", "linear", "cubic"] = "nearest",
     transform: Literal["half_pixel", "align_corners", "asymmetric"] = "half_pixel",
     rounding: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "round_prefer_floor",
 ) -> Value:
@@ -62,43 +64,6 @@ def _coordinates(old: Size, new: Size, transform: str, dtype: str) -> Value:
 
 
 @op
-def grid_sample(
-    x: Value,
-    grid: Operand,
-    *,
-    mode: Interpolation = "linear",
-    padding: Literal["zeros", "border", "reflection"] = "zeros",
-    align_corners: bool = False,
-) -> Value:
-    """Reads x at `grid` [batch, spatial..., spatial rank], which has -1 and 1 at the edges, as in PyTorch."""
-    return native(Native.grid_sample, x, like(x, grid), mode, padding, bool(align_corners))
-
-
-@op
-def affine_grid(maps: Value, sizes: Sequence[Dimension], *, align_corners: bool = False) -> Value:
-    """The grid of spatial `sizes` under the affine maps [batch, rank, rank + 1], for grid_sample."""
-    return emit("affine_grid", maps, sizes=to_sizes(sizes), align_corners=bool(align_corners))
-
-
-@op
-def deformed_patches(
-    x: Value,
-    offsets: Operand,
-    kernel: Sequence[int],
-    mask: Operand | None = None,
-    *,
-    strides: Steps = 1,
-    padding: Padding = 0,
-    dilations: Steps = 1,
-    groups: int = 1,
-) -> Value:
-    """What a deformable convolution multiplies by its weights: [batch, channels, taps..., spatial...]."""
-    operands = [like(x, operand) for operand in (offsets, mask) if operand is not None]
-    window = window_attributes(len(kernel), strides, padding, dilations)
-    return emit("deformed_patches", x, *operands, kernel=to_sizes(kernel), groups=groups, **window)
-
-
-@op
 def region_align(
     x: Value,
     boxes: Operand,
@@ -118,14 +83,6 @@ def region_align(
 
 
 @op
-def region_max(
-    x: Value, boxes: Operand, images: Operand, bins: tuple[int, int], *, scale: float = 1.0
-) -> Value:
-    """RoI pooling: the largest pixel in each bin. The operands are those of region_align."""
-    return emit("region_max", x, like(x, boxes), as_value(images), bins=tuple(bins), scale=float(scale))
-
-
-@op
 def suppress(
     boxes: Value, scores: Operand, limit: Dimension, max_overlap: Operand, min_score: Operand | None = None
 ) -> Value:
@@ -133,5 +90,4 @@ def suppress(
 
     The result is int64[batch, classes, limit]: the positions of the kept boxes, the best first, and then -1.
     """
-    operands = [like(boxes, operand) for operand in (scores, max_overlap, min_score) if operand is not None]
-    return emit("suppress", boxes, *operands, limit=[size(limit)], centered=False)
+    return _declared.suppress(boxes, scores, max_overlap, limit, min_score)

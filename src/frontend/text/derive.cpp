@@ -71,33 +71,18 @@ void checkLoopBody(Builder& builder, const WrittenNode& written, const Values& p
   requireTypes(builder, loop, {results.begin(), results.begin() + std::ssize(types)}, types);
 }
 
-bool accepts(const Op& op, const Values& inputs, const Attributes& attributes) {
-  try {
-    Builder().addMany(op, inputs, attributes);
-    return true;
-  } catch (const ModelError&) {
-    return false;
-  }
-}
-
-// Definitions take what they need and ignore the rest. What can be absurd without a complaint is not read.
-// That is a slip only in a node written by hand, without types: an importer may pass what one mode ignores.
-
-void checkAttributesAreRead(const Node& node) {
-  for (const auto& [name, value] : node.attributes) {
-    Attributes changed = node.attributes;
-    changed[name] = std::holds_alternative<DType>(value) ? Attribute(0.0) : Attribute(DType::Bool);
-    if (accepts(*node.op, node.inputs, changed))
-      throw ModelError("does not use the attribute {}", quote(name));
-  }
-}
-
-void checkInputsAreRead(const Node& node) {
-  if (node.inputs.empty()) return;
-  Values inputs(node.inputs.begin(), node.inputs.end() - 1);
-  if (!accepts(*node.op, inputs, node.attributes)) return;
-  inputs.push_back(makeValue({DType::Bool, Shape(kMaxRank + 1, 1)}));
-  if (accepts(*node.op, inputs, node.attributes)) throw ModelError("cannot take {} inputs", inputs.size());
+/// Text that was printed may hold inputs and attributes that the operator has no use for. Where a default
+/// would have to be filled in, the node was not printed, and a strange name is more likely a slip.
+void dropUndeclared(Node& node) {
+  const Op& op = *node.op;
+  const auto isDefaulted = [&](const Parameter& parameter) {
+    return (parameter.fallback || parameter.kind == Takes::Axes) && !node.attributes.contains(parameter.name);
+  };
+  if (std::ranges::any_of(op.attributes, isDefaulted)) return;
+  std::erase_if(node.attributes, [&](const auto& entry) { return !op.takes(entry.first); });
+  const bool isFixed = op.operands.empty() || !op.operands.back().is(kVariadic);
+  if (isFixed && !node.is(Trait::Elementwise))
+    node.inputs.resize(std::min(node.inputs.size(), op.operands.size()));
 }
 
 void add(Builder& builder, Node node, const Signature* callee) {
@@ -190,21 +175,19 @@ Node derive(Builder& builder, WrittenNode written) {
   if (written.types && (node.is(kIf) || node.is(kLoop))) return trustTypes(std::move(node), *written.types);
 
   const sym::Exprs declared = node.defines;
-  const Attributes attributes = node.attributes;
+  if (written.types && !isStructural(*node.op)) dropUndeclared(node);
+  const Attributes marks = isStructural(*node.op) ? node.attributes : Attributes();
   Builder scratch(&builder);
   add(scratch, std::move(node), written.callee);
   std::vector<Node> nodes = scratch.finish({}, {}).nodes;
   Node derived = std::move(nodes.back());
   nodes.pop_back();
   for (Node& check : nodes) builder.append(std::move(check));
-  for (const auto& [name, value] : attributes) derived.attributes[name] = value;
+  for (const auto& [name, value] : marks) derived.attributes[name] = value;
   adoptSymbols(derived, declared);
 
   if (!written.types) {
     checkShapes(derived.outputs);
-    if (isStructural(*derived.op)) return derived;
-    checkAttributesAreRead(derived);
-    checkInputsAreRead(derived);
     return derived;
   }
   for (size_t i = 0; i < std::min(derived.outputs.size(), written.types->size()); ++i) {

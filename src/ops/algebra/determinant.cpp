@@ -6,6 +6,7 @@
 #include "ops/common/operands.h"
 #include "ops/common/statements.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -72,6 +73,13 @@ Routine defineDeterminant(Call& call) {
 
 }  // namespace
 
-const Op kDeterminant{.name = "determinant", .routine = defineDeterminant};
+const Op kDeterminant{
+    .name = "determinant",
+    .doc =
+        "The determinants of the square matrices in the last two axes, by elimination with partial pivoting.",
+    .operands = {"x"},
+    .routine = defineDeterminant};
+
+extern const Family kDeterminants{"Products", {&kDeterminant}};
 
 }  // namespace kiln::ops

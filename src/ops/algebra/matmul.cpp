@@ -3,6 +3,9 @@
 #include "ops/common/broadcast.h"
 #include "ops/common/operands.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/gradients/backward.h"
+#include "ops/movement/movement.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -63,12 +66,60 @@ Compute defineMatMul(Call& call) {
   return product;
 }
 
+Value asRows(Builder& builder, const Value& x) {
+  const std::span shape(x->type.shape);
+  return reshaped(builder, x, {sym::product(shape.first(shape.size() - 1)), shape.back()});
+}
+
+Value ofMatMul(const Backward& b) {
+  Builder& builder = b.builder;
+  Value g = b.gradient;
+  Value left = cast(builder, b.node.inputs[0], g->type.dtype);
+  Value right = cast(builder, b.node.inputs[1], g->type.dtype);
+  if (right->type.rank() == 1) {
+    right = unsqueeze(builder, right, {-1});
+    g = unsqueeze(builder, g, {-1});
+  }
+  if (left->type.rank() == 1) {
+    left = unsqueeze(builder, left, {0});
+    g = unsqueeze(builder, g, {-2});
+  }
+  if (b.position == 0) return matmul(builder, g, swapped(builder, right, -2));
+  if (right->type.rank() > 2) return matmul(builder, swapped(builder, left, -2), g);
+  // One product over all rows, rather than one for each batch and a sum of those.
+  const Value columns = swapped(builder, asRows(builder, left), 0);
+  return reshaped(builder, matmul(builder, columns, asRows(builder, g)), b.shape());
+}
+
 }  // namespace
 
-const Op kMatMul{"matmul", defineMatMul};
-const Op kWideningMatMul{"widening_matmul", defineWideningMatMul};
-const Op kMixedMatMul{"mixed_matmul", defineMixedMatMul};
-const Op kIntegerMatMul{"integer_matmul", defineIntegerMatMul};
+const Op kMatMul{
+    .name = "matmul",
+    .doc =
+        "a @ b, as in NumPy: leading axes broadcast, and a vector's missing axis is missing from the result.",
+    .operands = {"a", "b"},
+    .traits = Trait::Product,
+    .compute = defineMatMul,
+    .derivative = ofMatMul};
+const Op kWideningMatMul{.name = "widening_matmul",
+                         .doc = "matmul, but the sums of 16-bit floats stay float32.",
+                         .operands = {"a", "b"},
+                         .traits = Trait::Product | Trait::Internal,
+                         .compute = defineWideningMatMul,
+                         .derivative = ofMatMul};
+const Op kMixedMatMul{.name = "mixed_matmul",
+                      .doc = "matmul in float32, of any mixture of that and 16-bit floats.",
+                      .operands = {"a", "b"},
+                      .traits = Trait::Product | Trait::Internal,
+                      .compute = defineMixedMatMul,
+                      .derivative = ofMatMul};
+const Op kIntegerMatMul{.name = "integer_matmul",
+                        .doc = "matmul of int8 or uint8, summed in int32. It is fastest for uint8 @ int8.",
+                        .operands = {"a", "b"},
+                        .traits = Trait::Product,
+                        .compute = defineIntegerMatMul};
+
+extern const Family kMatrixProducts{"Products", {&kMatMul, &kWideningMatMul, &kMixedMatMul, &kIntegerMatMul}};
 
 Value matmul(Builder& builder, const Value& a, const Value& b) { return builder.add(kMatMul, {a, b}); }
 

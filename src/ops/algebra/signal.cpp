@@ -7,6 +7,7 @@
 #include "ops/common/operands.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/movement.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -84,10 +85,39 @@ Compute defineMelFilters(Call& call) {
 
 }  // namespace
 
-const Op kRootsOfUnity{"roots_of_unity", defineRootsOfUnity};
-const Op kFourierBasis{"fourier_basis", defineFourierBasis};
-const Op kCosineWindow{"cosine_window", defineCosineWindow};
-const Op kMelFilters{"mel_filters", defineMelFilters};
+const Op kRootsOfUnity{
+    .name = "roots_of_unity",
+    .doc = "[length, 2, 2]: the matrices that multiply a row of parts by each root of unity.",
+    .attributes = {{"length", Takes::Size}},
+    .traits = Trait::Internal,
+    .compute = defineRootsOfUnity};
+const Op kFourierBasis{.name = "fourier_basis",
+                       .doc = "The matrix of a whole transform: [inputs, parts, outputs, parts].",
+                       .operands = {"roots"},
+                       .attributes = {{"shape", Takes::Sizes},
+                                      {"inverse", Takes::Flag, false},
+                                      {"one_sided", Takes::Flag, false}},
+                       .traits = Trait::Internal,
+                       .compute = defineFourierBasis};
+const Op kCosineWindow{.name = "cosine_window",
+                       .doc = "a - b cos(t) + c cos(2t) for t = 2 pi i / period, with i below size.",
+                       .attributes = {{"size", Takes::Size},
+                                      {"period", Takes::Size},
+                                      {"a", Takes::Real},
+                                      {"b", Takes::Real},
+                                      {"c", Takes::Real}},
+                       .traits = Trait::Internal,
+                       .compute = defineCosineWindow};
+const Op kMelFilters{.name = "mel_filters",
+                     .doc =
+                         "Triangular filters [length / 2 + 1, bands], evenly spaced on the mel scale. The "
+                         "operands have rank 0 and are in hertz.",
+                     .operands = {"sample_rate", "lowest", "highest"},
+                     .attributes = {{"bands", Takes::Size}, {"length", Takes::Size}},
+                     .traits = Trait::Internal,
+                     .compute = defineMelFilters};
+
+extern const Family kSignalSteps{"Products", {&kRootsOfUnity, &kFourierBasis, &kCosineWindow, &kMelFilters}};
 
 Value fourier(Builder& builder, const Value& x, const Fourier& options) {
   checkFloat(x);

@@ -15,21 +15,13 @@ struct Fourier {
   bool oneSided = false;
 };
 
-/// [length, 2, 2]: the matrices that multiply a row of parts by each root of unity, and the matrix of the
-/// whole transform that is made of them: [inputs, parts, outputs, parts].
-extern const ir::Op kRootsOfUnity, kFourierBasis;
+extern const ir::Op kRootsOfUnity, kFourierBasis, kCosineWindow, kMelFilters;
+
 /// The discrete Fourier transform of x[..., samples, parts], as a matrix product. Its time and memory grow
 /// with the square of the length.
 ir::Value fourier(ir::Builder& builder, const ir::Value& x, const Fourier& options);
-
-/// a - b cos(t) + c cos(2t) for t = 2 pi i / period, with i below `size`.
-extern const ir::Op kCosineWindow;
 ir::Value cosineWindow(ir::Builder& builder, const sym::Expr& size, const sym::Expr& period, double a,
                        double b, double c);
-
-/// Triangular filters [length / 2 + 1, bands] that are evenly spaced on the mel scale. The three values have
-/// rank 0 and are in hertz.
-extern const ir::Op kMelFilters;
 ir::Value melFilters(ir::Builder& builder, const sym::Expr& bands, const sym::Expr& length,
                      const ir::Value& sampleRate, const ir::Value& lowest, const ir::Value& highest);
 

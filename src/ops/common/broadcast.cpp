@@ -55,8 +55,7 @@ ir::Scalar loadBroadcast(const ir::Value& value, std::span<const sym::Expr> axes
   return ir::load(value, {own.begin(), own.end()});
 }
 
-BroadcastOperands broadcastOperands(ir::Call& call, size_t count) {
-  if (call.inputs.size() != count) throw ModelError("needs {} inputs, not {}", count, call.inputs.size());
+BroadcastOperands broadcastOperands(ir::Call& call) {
   ir::Shape shape;
   for (const ir::Value& input : call.inputs) shape = broadcastShapes(call, shape, input->type.shape);
   BroadcastOperands result{ir::makeAxes(shape), {}};

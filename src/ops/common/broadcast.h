@@ -22,7 +22,6 @@ struct BroadcastOperands {
   sym::Exprs axes;
   std::vector<ir::Scalar> operands;
 };
-/// Throws ModelError unless there are `count` inputs.
-BroadcastOperands broadcastOperands(ir::Call& call, size_t count);
+BroadcastOperands broadcastOperands(ir::Call& call);
 
 }  // namespace kiln::ops

@@ -64,10 +64,9 @@ inline sym::Exprs joined(sym::Exprs first, std::span<const sym::Expr> second) {
   return first;
 }
 
-/// An attribute that holds exactly one size. Throws ModelError otherwise.
+/// An attribute of the kind Size, which must not be negative.
 inline const sym::Expr& sizeAttribute(ir::Call& call, std::string_view name) {
   const auto& sizes = call.attributes.get<sym::Exprs>(name);
-  if (sizes.size() != 1) throw ModelError("needs one size as its attribute {}", quote(name));
   call.requireNonNegative(sizes[0], fmt::format("has the negative {} {{}}", name), sizes);
   return sizes[0];
 }

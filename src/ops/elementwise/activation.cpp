@@ -3,27 +3,16 @@
 #include <numbers>
 
 #include "ops/common/broadcast.h"
-#include "ops/common/operands.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/elementwise/floats.h"
+#include "ops/gradients/backward.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
 using namespace ir;
 
 namespace {
-
-template <typename Formula>
-Compute mapFloats(Call& call, Formula formula) {
-  const auto [axes, operands] = broadcastOperands(call, 1);
-  checkFloat(call[0]);
-  const DType dtype = operands[0].dtype();
-  return {axes, ir::cast(dtype, formula(ir::cast(workingType(dtype), operands[0])))};
-}
-
-template <Scalar (*Formula)(const Scalar&)>
-Compute activation(Call& call) {
-  return mapFloats(call, Formula);
-}
 
 Scalar unary(Arithmetic function, const Scalar& x) { return ir::apply(function, {x}); }
 Scalar positivePart(const Scalar& x) { return ir::max(x, constant(x.dtype(), 0)); }
@@ -46,12 +35,12 @@ Scalar geluTanh(const Scalar& x) {
 }
 
 Compute relu(Call& call) {
-  const auto [axes, operands] = broadcastOperands(call, 1);
+  const auto [axes, operands] = broadcastOperands(call);
   return {axes, positivePart(operands[0])};
 }
 
 Compute parametricRelu(Call& call) {
-  const auto [axes, operands] = broadcastOperands(call, 2);
+  const auto [axes, operands] = broadcastOperands(call);
   const Scalar& x = operands[0];
   return {axes, ir::select(ir::less(x, constant(x.dtype(), 0)), x * operands[1], x)};
 }
@@ -71,19 +60,113 @@ Compute defineHardSigmoid(Call& call) {
   return mapFloats(call, [&](const Scalar& x) { return clampToUnit(x * slope + offset); });
 }
 
+Value ofPRelu(const Backward& b) {
+  const Term g = b.g();
+  const Term isPositive = b.x() > 0;
+  return b.position == 0 ? where(isPositive, g, g * b.x(1)) : exceptWhere(isPositive, g * b.x());
+}
+
+Value ofElu(const Backward& b) {
+  const double rate = 1 / b.attribute<double>("width");
+  const Term isPositive = b.x() > 0;
+  // A large x stays out of the exponential, whose infinity would spoil the next derivative.
+  const Term curve = (exceptWhere(isPositive, b.x()) * rate).apply(kExp);
+  return where(isPositive, b.g(), b.g() * curve * (b.attribute<double>("scale") * rate));
+}
+
+Value ofHardSigmoid(const Backward& b) {
+  const double slope = b.attribute<double>("slope");
+  const Term line = b.x() * slope + b.attribute<double>("offset");
+  return onlyWhere((line > 0).apply(kAnd, line < 1), b.g() * slope);
+}
+
+Term ofHardSwish(In g, In x, In /*y*/) {
+  return exceptWhere(x <= -3, where(x < 3, g * (x * (1.0 / 3) + 0.5), g));
+}
+
+Term ofMish(In g, In x, In /*y*/) {
+  const Term gate = x.apply(kSoftplus).apply(kTanh);
+  return g * (gate + x * x.apply(kSigmoid) * (1 - square(gate)));
+}
+
 }  // namespace
 
-const Op kRelu{"relu", relu};
-const Op kSigmoid{"sigmoid", activation<sigmoid>};
-const Op kSoftplus{"softplus", activation<softplus>};
-const Op kSoftsign{"softsign", activation<softsign>};
-const Op kMish{"mish", activation<mish>};
-const Op kHardSwish{"hard_swish", activation<hardSwish>};
-const Op kGelu{"gelu", activation<gelu>};
-const Op kGeluTanh{"gelu_tanh", activation<geluTanh>};
-const Op kPRelu{"prelu", parametricRelu};
-const Op kElu{"elu", defineElu};
-const Op kHardSigmoid{"hard_sigmoid", defineHardSigmoid};
+const Op kRelu{.name = "relu",
+               .doc = "max(x, 0).",
+               .operands = {"x"},
+               .traits = Trait::Elementwise | Trait::FitsHalves,
+               .compute = relu,
+               .derivative = byFormula<[](In g, In, In y) { return exceptWhere(y <= 0, g); }>};
+const Op kSigmoid{.name = "sigmoid",
+                  .doc = "1 / (1 + exp(-x)).",
+                  .operands = {"x"},
+                  .traits = Trait::Elementwise | Trait::FitsHalves,
+                  .compute = activation<sigmoid>,
+                  .derivative = byFormula<[](In g, In, In y) { return g * (y * (1 - y)); }>,
+                  .onnx = "Sigmoid"};
+const Op kSoftplus{.name = "softplus",
+                   .doc = "log(1 + exp(x)).",
+                   .operands = {"x"},
+                   .traits = Trait::Elementwise,
+                   .compute = activation<softplus>,
+                   .derivative = byFormula<[](In g, In x, In) { return g * x.apply(kSigmoid); }>,
+                   .onnx = "Softplus"};
+const Op kSoftsign{.name = "softsign",
+                   .doc = "x / (1 + abs(x)).",
+                   .operands = {"x"},
+                   .traits = Trait::Elementwise,
+                   .compute = activation<softsign>,
+                   .derivative = byFormula<[](In g, In x, In) { return g / square(x.apply(kAbs) + 1); }>,
+                   .onnx = "Softsign"};
+const Op kMish{.name = "mish",
+               .doc = "x * tanh(softplus(x)).",
+               .operands = {"x"},
+               .traits = Trait::Elementwise | Trait::FitsHalves,
+               .compute = activation<mish>,
+               .derivative = byFormula<ofMish>,
+               .onnx = "Mish"};
+const Op kHardSwish{.name = "hard_swish",
+                    .doc = "x * clip(x / 6 + 0.5, 0, 1).",
+                    .operands = {"x"},
+                    .traits = Trait::Elementwise | Trait::FitsHalves,
+                    .compute = activation<hardSwish>,
+                    .derivative = byFormula<ofHardSwish>,
+                    .onnx = "HardSwish"};
+const Op kGelu{.name = "gelu",
+               .doc = "x times the normal distribution function of x.",
+               .operands = {"x"},
+               .traits = Trait::Elementwise | Trait::FitsHalves,
+               .compute = activation<gelu>,
+               .onnx = "Gelu"};
+const Op kGeluTanh{.name = "gelu_tanh",
+                   .doc = "The approximation of gelu by tanh.",
+                   .operands = {"x"},
+                   .traits = Trait::Elementwise | Trait::FitsHalves,
+                   .compute = activation<geluTanh>};
+const Op kPRelu{.name = "prelu",
+                .doc = "a where it is not negative, and a * b elsewhere. With a number, a leaky relu.",
+                .operands = {"a", "b"},
+                .traits = Trait::Elementwise | Trait::FitsHalves,
+                .compute = parametricRelu,
+                .derivative = ofPRelu};
+const Op kElu{.name = "elu",
+              .doc = "x where it is positive, and scale * (exp(x / width) - 1) elsewhere.",
+              .operands = {"x"},
+              .attributes = {{"scale", Takes::Real, 1.0}, {"width", Takes::Real, 1.0}},
+              .traits = Trait::Elementwise | Trait::FitsHalves,
+              .compute = defineElu,
+              .derivative = ofElu};
+const Op kHardSigmoid{.name = "hard_sigmoid",
+                      .doc = "clip(slope * x + offset, 0, 1).",
+                      .operands = {"x"},
+                      .attributes = {{"slope", Takes::Real, 1.0 / 6}, {"offset", Takes::Real, 0.5}},
+                      .traits = Trait::Elementwise | Trait::FitsHalves,
+                      .compute = defineHardSigmoid,
+                      .derivative = ofHardSigmoid};
+
+extern const Family kActivations{"Activations",
+                                 {&kRelu, &kSigmoid, &kSoftplus, &kSoftsign, &kMish, &kHardSwish, &kGelu,
+                                  &kGeluTanh, &kPRelu, &kElu, &kHardSigmoid}};
 
 Value elu(Builder& builder, const Value& x, double scale, double width) {
   return builder.add(kElu, {x}, {{"scale", scale}, {"width", width}});

@@ -8,8 +8,10 @@
 
 #include "ops/common/broadcast.h"
 #include "ops/common/formulas.h"
-#include "ops/common/operands.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/elementwise/floats.h"
+#include "ops/gradients/backward.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -33,14 +35,6 @@ constexpr std::array kDoubleErfcFit{
 /// The logarithm of 2 to base 10, in two parts. The first is multiplied by any exponent exactly.
 constexpr double kLog10Of2High = 0x1.344p-2;
 constexpr double kLog10Of2Low = 4.605038981195213738894724493e-6;
-
-template <Scalar (*Formula)(const Scalar&)>
-Compute inWorkingType(Call& call) {
-  const auto [axes, operands] = broadcastOperands(call, 1);
-  checkFloat(call[0]);
-  const DType dtype = operands[0].dtype();
-  return {axes, ir::cast(dtype, Formula(ir::cast(workingType(dtype), operands[0])))};
-}
 
 /// x = 2^exponent * exp(rest), with `rest` near 0. Where log(x) is not finite, that is the rest.
 struct SplitLogarithm {
@@ -101,8 +95,25 @@ Scalar complementaryError(const Scalar& x) {
 
 }  // namespace
 
-const Op kLog2{"log2", inWorkingType<binaryLogarithm>};
-const Op kLog10{"log10", inWorkingType<decimalLogarithm>};
-const Op kErfc{"erfc", inWorkingType<complementaryError>};
+const Op kLog2{.name = "log2",
+               .doc = "The logarithm to base 2, exact for its powers.",
+               .operands = {"x"},
+               .traits = Trait::Elementwise,
+               .compute = activation<binaryLogarithm>,
+               .derivative = byFormula<[](In g, In x, In) { return g / (x * std::numbers::ln2); }>};
+const Op kLog10{.name = "log10",
+                .doc = "The logarithm to base 10, exact for its powers.",
+                .operands = {"x"},
+                .traits = Trait::Elementwise,
+                .compute = activation<decimalLogarithm>,
+                .derivative = byFormula<[](In g, In x, In) { return g / (x * std::numbers::ln10); }>};
+const Op kErfc{.name = "erfc",
+               .doc = "1 - erf(x), accurate for a large x.",
+               .operands = {"x"},
+               .traits = Trait::Elementwise,
+               .compute = activation<complementaryError>,
+               .derivative = [](const Backward& b) -> Value { return -Term(b.builder, ofErf(b)); }};
+
+extern const Family kSpecialFunctions{"Elementwise", {&kLog2, &kLog10, &kErfc}};
 
 }  // namespace kiln::ops

@@ -6,9 +6,6 @@
 
 namespace kiln::ops {
 
-/// Both give whole numbers for the powers of their base.
-extern const ir::Op kLog2, kLog10;
-/// 1 - erf(x), with its relative accuracy for a large x.
-extern const ir::Op kErfc;
+extern const ir::Op kLog2, kLog10, kErfc;
 
 }  // namespace kiln::ops

@@ -3,25 +3,26 @@
 #include <unordered_map>
 
 #include "ops/elementwise/elementwise.h"
-#include "ops/gradients/rules.h"
+#include "ops/gradients/backward.h"
 #include "ops/movement/movement.h"
 #include "ops/reductions/reduce.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 namespace {
 
 using namespace ir;
-using namespace gradients;
 
-const std::unordered_map<const Op*, Rule>& table() {
-  static const auto kTable = [] {
-    std::unordered_map<const Op*, Rule> all;
-    for (const Rules& rules : {elementwiseRules(), indexingRules(), productRules(), reductionRules()}) {
-      all.insert(rules.begin(), rules.end());
-    }
-    return all;
-  }();
-  return kTable;
+Value stepAsNode(Builder& builder, const ScalarNode& step, Values operands) {
+  switch (step.kind) {
+    case ScalarNode::Kind::Constant:
+      return isFloat(step.dtype) ? scalar(step.dtype, step.real) : integerScalar(step.dtype, step.integer);
+    case ScalarNode::Kind::Load: return step.tensor;
+    case ScalarNode::Kind::Cast: return cast(builder, operands[0], step.dtype);
+    case ScalarNode::Kind::Apply: return builder.add(operatorNamed(nameOf(step.op)), std::move(operands));
+    // The bits of a float would hide from the derivative what depends on it.
+    default: throw ModelError("it has no gradient rule");
+  }
 }
 
 /// Sums over the axes along which a value of `type` was broadcast.
@@ -40,11 +41,26 @@ Value reduceTo(Builder& builder, Value gradient, const Type& type) {
 
 }  // namespace
 
-bool hasGradient(const Op& op) { return table().contains(&op); }
+bool hasGradient(const Op& op) { return op.derivative != nullptr || op.has(Trait::Picks); }
+
+Values spellOutFormula(Builder& builder, const Node& node) {
+  if (!node.is(Trait::Elementwise) || node.op->compute == nullptr)
+    throw ModelError("it has no gradient rule");
+  const Scalar formula = computeOf(node).body;
+  std::unordered_map<const ScalarNode*, Value> values;
+  visit(formula, [&](const Scalar& step) {
+    Values operands;
+    for (const Scalar& operand : step->operands) operands.push_back(values.at(operand.get()));
+    values[step.get()] = stepAsNode(builder, *step, std::move(operands));
+  });
+  const Value& result = values.at(formula.get());
+  const Shape& shape = node.outputs[0]->type.shape;
+  return {result->type.shape == shape ? result : broadcastTo(builder, result, shape)};
+}
 
 Value gradientOf(Builder& builder, const Node& node, size_t position, const Value& gradient) {
-  if (!hasGradient(*node.op)) throw ModelError("it has no gradient rule");
-  const Value result = table().at(node.op)({builder, node, position, gradient});
+  const Derivative derivative = node.op->derivative != nullptr ? node.op->derivative : ofPicking;
+  const Value result = derivative({builder, node, position, gradient});
   return result ? reduceTo(builder, result, node.inputs[position]->type) : nullptr;
 }
 

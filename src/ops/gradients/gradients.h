@@ -6,8 +6,11 @@
 
 namespace kiln::ops {
 
-/// A composite operator that has none can still be differentiated through its expansion.
+/// An operator that has none can still be differentiated through its expansion or its formula.
 bool hasGradient(const ir::Op& op);
+
+/// An elementwise compute as a node for each step of its formula. Throws ModelError for any other node.
+ir::Values spellOutFormula(ir::Builder& builder, const ir::Node& node);
 
 /// Takes the `gradient` of the node's one output back to the float input at `position`. The result has that
 /// input's type, or is null if it is zero. Throws ModelError if this use of the operator has no derivative.

@@ -4,7 +4,7 @@
 #include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
 
-namespace kiln::ops::gradients {
+namespace kiln::ops {
 
 /// A value together with its builder, so that derivatives can be written as formulas.
 class Term {
@@ -56,4 +56,4 @@ inline Term exceptWhere(const Term& condition, const Term& value) {
   return where(condition, value.number(0), value);
 }
 
-}  // namespace kiln::ops::gradients
+}  // namespace kiln::ops

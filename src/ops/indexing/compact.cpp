@@ -7,6 +7,7 @@
 #include "ops/common/statements.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/movement.h"
+#include "ops/table.h"
 #include "sym/bounds.h"
 
 namespace kiln::ops {
@@ -48,8 +49,22 @@ Compute defineUnravel(Call& call) {
 
 }  // namespace
 
-const Op kCompact{.name = "compact", .routine = defineCompact};
-const Op kUnravel{"unravel", defineUnravel};
+const Op kCompact{.name = "compact",
+                  .doc =
+                      "For a bool vector, an int64 vector as long that starts with the positions of its true "
+                      "elements, and their number. The rest of the vector is undefined.",
+                  .operands = {"mask"},
+                  .results = {"positions", "count"},
+                  .traits = Trait::Internal,
+                  .routine = defineCompact};
+const Op kUnravel{.name = "unravel",
+                  .doc = "The indices [rank, positions] of an int64 vector of row-major positions in shape.",
+                  .operands = {"positions"},
+                  .attributes = {{"shape", Takes::Sizes}},
+                  .traits = Trait::Internal,
+                  .compute = defineUnravel};
+
+extern const Family kCompactions{"Indexing", {&kCompact, &kUnravel}};
 
 Value truePositions(Builder& builder, const Value& mask) {
   const Values compacted = builder.addMany(kCompact, {mask}, {});

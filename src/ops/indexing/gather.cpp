@@ -1,8 +1,9 @@
 #include "ops/indexing/gather.h"
 
-#include "ops/common/axes.h"
 #include "ops/common/broadcast.h"
 #include "ops/common/operands.h"
+#include "ops/gradients/backward.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -32,7 +33,7 @@ Scalar loadChosen(const Value& x, Exprs indices, int64_t first, const std::vecto
 Compute defineGather(Call& call) {
   const Value& x = call[0];
   const Value& indices = call[1];
-  const int64_t axis = normalizeAxis(call.attributes.get<int64_t>("axis"), x->type.rank());
+  const int64_t axis = call.attributes.get<int64_t>("axis");
   const Exprs axes = makeAxes(splice(x->type.shape, axis, 1, indices->type.shape));
   const int64_t rank = indices->type.rank();
   const Scalar chosen = load(indices, {axes.begin() + axis, axes.begin() + axis + rank});
@@ -43,7 +44,7 @@ Compute defineGatherElements(Call& call) {
   const Value& x = call[0];
   const Value& indices = call[1];
   checkRank(indices, x->type.rank(), "indices");
-  const int64_t axis = normalizeAxis(call.attributes.get<int64_t>("axis"), x->type.rank());
+  const int64_t axis = call.attributes.get<int64_t>("axis");
   for (int64_t other = 0; other < x->type.rank(); ++other) {
     if (other == axis) continue;
     const Expr& needed = indices->type.shape[other];
@@ -80,18 +81,46 @@ Compute defineGatherNd(Call& call) {
   return {axes, loadChosen(x, splice(axes, batch, outer - batch, Exprs(*depth)), batch, chosen)};
 }
 
+Value ofGather(const Backward& b) { return throughGather(b, b.g(), b.node.inputs[1]); }
+
+Value ofGatherElements(const Backward& b) {
+  return addUp(b.builder, b.shape(), b.node.inputs[1], b.g(), b.axis());
+}
+
 }  // namespace
 
-const Op kGather{"gather", defineGather};
-const Op kGatherElements{"gather_elements", defineGatherElements};
-const Op kGatherNd{"gather_nd", defineGatherNd};
+const Op kGather{
+    .name = "gather",
+    .doc = "Takes the positions `indices` along an axis, whose place their axes take. NumPy's take.",
+    .operands = {"x", {"indices", kOwnDType}},
+    .attributes = {{"axis", Takes::Axis, 0}},
+    .traits = Trait::Picks,
+    .compute = defineGather,
+    .derivative = ofGather};
+const Op kGatherElements{
+    .name = "gather_elements",
+    .doc = "Takes each element from its own position along an axis. NumPy's take_along_axis.",
+    .operands = {"x", {"indices", kOwnDType}},
+    .attributes = {{"axis", Takes::Axis, 0}},
+    .traits = Trait::Picks,
+    .compute = defineGatherElements,
+    .derivative = ofGatherElements};
+const Op kGatherNd{
+    .name = "gather_nd",
+    .doc = "Takes what the last axis of `indices` points to, after `batch_axes` axes that both share.",
+    .operands = {"x", {"indices", kOwnDType}},
+    .attributes = {{"batch_axes", Takes::Integer, 0}},
+    .traits = Trait::Picks,
+    .compute = defineGatherNd};
+
+extern const Family kGathers{"Indexing", {&kGather, &kGatherElements, &kGatherNd}};
 
 Value gather(Builder& builder, const Value& x, const Value& indices, int64_t axis) {
-  return builder.add(kGather, {x, indices}, {{"axis", normalizeAxis(axis, x->type.rank())}});
+  return builder.add(kGather, {x, indices}, {{"axis", axis}});
 }
 
 Value gatherElements(Builder& builder, const Value& x, const Value& indices, int64_t axis) {
-  return builder.add(kGatherElements, {x, indices}, {{"axis", normalizeAxis(axis, x->type.rank())}});
+  return builder.add(kGatherElements, {x, indices}, {{"axis", axis}});
 }
 
 Value gatherNd(Builder& builder, const Value& x, const Value& indices, int64_t batchAxes) {

@@ -6,16 +6,10 @@
 
 namespace kiln::ops {
 
-/// result[a..., i..., b...] = x[a..., indices[i...], b...]
-extern const ir::Op kGather;
+extern const ir::Op kGather, kGatherElements, kGatherNd;
+
 ir::Value gather(ir::Builder& builder, const ir::Value& x, const ir::Value& indices, int64_t axis);
-
-/// result[a..., i, b...] = x[a..., indices[a..., i, b...], b...]
-extern const ir::Op kGatherElements;
 ir::Value gatherElements(ir::Builder& builder, const ir::Value& x, const ir::Value& indices, int64_t axis);
-
-/// result[n..., i..., b...] = x[n..., indices[n..., i..., :], b...], with `batchAxes` axes in n.
-extern const ir::Op kGatherNd;
 ir::Value gatherNd(ir::Builder& builder, const ir::Value& x, const ir::Value& indices, int64_t batchAxes);
 
 /// An integer element as an i64 for ir::bind, with `size` added if it is negative.

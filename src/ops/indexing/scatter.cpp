@@ -1,10 +1,11 @@
 #include "ops/indexing/scatter.h"
 
-#include "ops/common/axes.h"
 #include "ops/common/formulas.h"
 #include "ops/common/operands.h"
 #include "ops/common/statements.h"
+#include "ops/gradients/backward.h"
 #include "ops/indexing/gather.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -19,9 +20,7 @@ Statement update(Call& call, const Scalar& place, const Scalar& value) {
   if (reduction == "none") return assign(place, value);
   if (reduction == "add") return assign(place, logical ? either(place, value) : place + value);
   if (reduction == "mul") return assign(place, logical ? both(place, value) : place * value);
-  if (reduction == "min") return assign(place, ir::min(place, value));
-  if (reduction == "max") return assign(place, ir::max(place, value));
-  throw ModelError("has the unknown reduction {}", quote(reduction));
+  return assign(place, reduction == "min" ? ir::min(place, value) : ir::max(place, value));
 }
 
 Value addCopy(Routine& routine, const Value& x) {
@@ -43,7 +42,7 @@ Routine defineScatterElements(Call& call) {
   const Value& indices = call[1];
   checkRank(indices, x->type.rank(), "indices");
   requireUpdates(call, indices->type.shape);
-  const int64_t axis = normalizeAxis(call.attributes.get<int64_t>("axis"), x->type.rank());
+  const int64_t axis = call.attributes.get<int64_t>("axis");
   for (int64_t other = 0; other < x->type.rank(); ++other) {
     if (other == axis) continue;
     const Exprs sizes{indices->type.shape[other], x->type.shape[other]};
@@ -81,15 +80,46 @@ Routine defineScatterNd(Call& call) {
   return routine;
 }
 
+Value ofScatter(const Backward& b) {
+  const auto& reduction = b.attribute<std::string>("reduction");
+  if (reduction != "none" && reduction != "add") {
+    throw ModelError("the reduction {} has no gradient rule", quote(reduction));
+  }
+  const Value& indices = b.node.inputs[1];
+  if (b.position == 2) {
+    return b.node.is(kScatterNd) ? gatherNd(b.builder, b.gradient, indices, 0)
+                                 : gatherElements(b.builder, b.gradient, indices, b.axis());
+  }
+  if (reduction == "add") return b.gradient;
+  return b.builder.add(*b.node.op, {b.gradient, indices, filled(b.builder, b.node.inputs[2]->type, 0)},
+                       b.node.attributes);
+}
+
+Parameter combination() { return Parameter::oneOf("reduction", {"none", "add", "mul", "min", "max"}); }
+
 }  // namespace
 
-const Op kScatterElements{.name = "scatter_elements", .routine = defineScatterElements};
-const Op kScatterNd{.name = "scatter_nd", .routine = defineScatterNd};
+const Op kScatterElements{
+    .name = "scatter_elements",
+    .doc = "x with `updates` written, or combined by `reduction`, where gather_elements would read.",
+    .operands = {"x", {"indices", kOwnDType}, "updates"},
+    .attributes = {{"axis", Takes::Axis, 0}, combination()},
+    .routine = defineScatterElements,
+    .derivative = ofScatter};
+const Op kScatterNd{
+    .name = "scatter_nd",
+    .doc = "x with `updates` written, or combined by `reduction`, where gather_nd would read.",
+    .operands = {"x", {"indices", kOwnDType}, "updates"},
+    .attributes = {combination()},
+    .routine = defineScatterNd,
+    .derivative = ofScatter};
+
+extern const Family kScatters{"Indexing", {&kScatterElements, &kScatterNd}};
 
 Value scatterElements(Builder& builder, const Value& x, const Value& indices, const Value& updates,
                       int64_t axis, std::string_view reduction) {
   return builder.add(kScatterElements, {x, indices, updates},
-                     {{"axis", normalizeAxis(axis, x->type.rank())}, {"reduction", std::string(reduction)}});
+                     {{"axis", axis}, {"reduction", std::string(reduction)}});
 }
 
 Value scatterNd(Builder& builder, const Value& x, const Value& indices, const Value& updates,

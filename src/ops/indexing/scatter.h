@@ -9,6 +9,7 @@
 namespace kiln::ops {
 
 extern const ir::Op kScatterElements, kScatterNd;
+
 ir::Value scatterElements(ir::Builder& builder, const ir::Value& x, const ir::Value& indices,
                           const ir::Value& updates, int64_t axis, std::string_view reduction = "none");
 ir::Value scatterNd(ir::Builder& builder, const ir::Value& x, const ir::Value& indices,

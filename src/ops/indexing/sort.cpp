@@ -1,10 +1,10 @@
 #include "ops/indexing/sort.h"
 
-#include "ops/common/axes.h"
 #include "ops/common/formulas.h"
 #include "ops/common/heap.h"
 #include "ops/common/operands.h"
 #include "ops/common/statements.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -38,7 +38,7 @@ Routine selectFirst(const Exprs& result, size_t axis, const Expr& total, const H
 
 Routine defineTopPositions(Call& call) {
   const Value& x = call[0];
-  const int64_t axis = normalizeAxis(call.attributes.get<int64_t>("axis"), x->type.rank());
+  const int64_t axis = call.attributes.get<int64_t>("axis");
   const Expr count = sizeAttribute(call, "count");
   const Expr& total = x->type.shape[axis];
   call.requireNonNegative(total - count, "takes {} elements from an axis of size {}", {count, total});
@@ -81,15 +81,32 @@ Compute defineStartsRun(Call& call) {
 
 }  // namespace
 
-const Op kTopPositions{.name = "top_positions", .routine = defineTopPositions};
-const Op kSortRows{.name = "sort_rows", .routine = defineSortRows};
-const Op kStartsRun{"starts_run", defineStartsRun};
+const Op kTopPositions{
+    .name = "top_positions",
+    .doc =
+        "The int64 positions along an axis of the `count` smallest or largest elements, the most extreme "
+        "first.",
+    .operands = {"x"},
+    .attributes = {{"count", Takes::Size}, {"axis", Takes::Axis, -1}, {"largest", Takes::Flag, true}},
+    .traits = Trait::Internal,
+    .routine = defineTopPositions};
+const Op kSortRows{.name = "sort_rows",
+                   .doc = "The int64 positions of a matrix's rows in lexicographic order.",
+                   .operands = {"x"},
+                   .traits = Trait::Internal,
+                   .routine = defineSortRows};
+const Op kStartsRun{
+    .name = "starts_run",
+    .doc = "For each row of a matrix, whether it is the first or differs from the one before.",
+    .operands = {"x"},
+    .traits = Trait::Internal,
+    .compute = defineStartsRun};
+
+extern const Family kSorts{"Indexing", {&kTopPositions, &kSortRows, &kStartsRun}};
 
 Value topPositions(Builder& builder, const Value& x, int64_t axis, const Expr& count, bool largest) {
   return builder.add(kTopPositions, {x},
-                     {{"axis", normalizeAxis(axis, x->type.rank())},
-                      {"count", Exprs{count}},
-                      {"largest", int64_t{largest}}});
+                     {{"axis", axis}, {"count", Exprs{count}}, {"largest", int64_t{largest}}});
 }
 
 }  // namespace kiln::ops

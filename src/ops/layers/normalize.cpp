@@ -5,8 +5,10 @@
 #include "ops/common/constants.h"
 #include "ops/common/operands.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/gradients/backward.h"
 #include "ops/movement/movement.h"
 #include "ops/reductions/reduce.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -139,43 +141,85 @@ Values expandInstanceNorm(Builder& builder, Call& call) {
   return scaleAndShiftChannels(builder, call, standardize(builder, call, x, axisRange(2, x->type.rank())));
 }
 
-Attributes axesOf(const Value& x, const Integers& axes) {
-  return {{"axes", normalizeAxes(axes, x->type.rank())}};
+Value ofSoftmax(const Backward& b) {
+  const Term g = b.g();
+  const Term y = b.y();
+  return y * (g - sumOf(b, g * y));
 }
 
-Value addNormOverAxes(Builder& builder, const Op& op, Values inputs, const Integers& axes, double epsilon) {
-  Attributes attributes = axesOf(inputs.front(), axes);
-  attributes["epsilon"] = epsilon;
-  while (!inputs.back()) inputs.pop_back();
-  return builder.add(op, std::move(inputs), std::move(attributes));
+Value ofLogSoftmax(const Backward& b) {
+  const Term g = b.g();
+  return g - b.y().apply(kExp) * sumOf(b, g);
 }
 
 }  // namespace
 
-const Op kSoftmax{.name = "softmax", .expand = expandSoftmax};
-const Op kLogSoftmax{.name = "log_softmax", .expand = expandLogSoftmax};
-const Op kLayerNorm{.name = "layer_norm", .expand = expandLayerNorm};
-const Op kRmsNorm{.name = "rms_norm", .expand = expandRmsNorm};
-const Op kBatchNorm{.name = "batch_norm", .expand = expandBatchNorm};
-const Op kGroupNorm{.name = "group_norm", .expand = expandGroupNorm};
-const Op kInstanceNorm{.name = "instance_norm", .expand = expandInstanceNorm};
+const Op kSoftmax{.name = "softmax",
+                  .doc = "exp(x), divided by its sum over the axes.",
+                  .operands = {"x"},
+                  .attributes = {{"axes", Takes::Axes, Integers{-1}}},
+                  .expand = expandSoftmax,
+                  .derivative = ofSoftmax};
+const Op kLogSoftmax{.name = "log_softmax",
+                     .doc = "The logarithm of softmax.",
+                     .operands = {"x"},
+                     .attributes = {{"axes", Takes::Axes, Integers{-1}}},
+                     .expand = expandLogSoftmax,
+                     .derivative = ofLogSoftmax};
+const Op kLayerNorm{.name = "layer_norm",
+                    .doc =
+                        "(x - mean) / sqrt(variance + epsilon) * scale + bias, with the statistics taken "
+                        "over the axes. scale and bias broadcast to x.",
+                    .operands = {"x", {"scale", kOptional, 1}, {"bias", kOptional}},
+                    .attributes = {{"axes", Takes::Axes, Integers{-1}}, {"epsilon", Takes::Real, 1e-5}},
+                    .traits = Trait::Norm,
+                    .expand = expandLayerNorm};
+const Op kRmsNorm{.name = "rms_norm",
+                  .doc = "x / sqrt(mean(x * x) + epsilon) * scale + bias, with the mean taken over the axes.",
+                  .operands = {"x", {"scale", kOptional, 1}, {"bias", kOptional}},
+                  .attributes = {{"axes", Takes::Axes, Integers{-1}}, {"epsilon", Takes::Real, 1e-5}},
+                  .traits = Trait::Norm,
+                  .expand = expandRmsNorm};
+const Op kBatchNorm{.name = "batch_norm",
+                    .doc =
+                        "Normalises [batch, channels, ...] with given statistics. The other operands are "
+                        "[channels], or have the shape of more axes of x from the second on.",
+                    .operands = {"x", "scale", "bias", "mean", "variance"},
+                    .attributes = {{"epsilon", Takes::Real, 1e-5}},
+                    .traits = Trait::Norm | Trait::FitsHalves,
+                    .expand = expandBatchNorm};
+const Op kGroupNorm{.name = "group_norm",
+                    .doc = "Normalises each group of channels in each sample. scale and bias are [channels].",
+                    .operands = {"x", "scale", "bias"},
+                    .attributes = {{"groups", Takes::Integer}, {"epsilon", Takes::Real, 1e-5}},
+                    .traits = Trait::Norm,
+                    .expand = expandGroupNorm};
+const Op kInstanceNorm{.name = "instance_norm",
+                       .doc = "Normalises each channel of each sample. scale and bias are [channels].",
+                       .operands = {"x", "scale", "bias"},
+                       .attributes = {{"epsilon", Takes::Real, 1e-5}},
+                       .traits = Trait::Norm,
+                       .expand = expandInstanceNorm};
+
+extern const Family kNormalizations{
+    "Normalisation",
+    {&kSoftmax, &kLogSoftmax, &kLayerNorm, &kRmsNorm, &kBatchNorm, &kGroupNorm, &kInstanceNorm}};
 
 Value softmax(Builder& builder, const Value& x, const Integers& axes) {
-  return builder.add(kSoftmax, {x}, axesOf(x, axes));
+  return builder.add(kSoftmax, {x}, {{"axes", axes}});
 }
 
 Value logSoftmax(Builder& builder, const Value& x, const Integers& axes) {
-  return builder.add(kLogSoftmax, {x}, axesOf(x, axes));
+  return builder.add(kLogSoftmax, {x}, {{"axes", axes}});
 }
 
 Value layerNorm(Builder& builder, const Value& x, const Value& scale, const Value& bias, const Integers& axes,
                 double epsilon) {
-  const Value factor = bias && !scale ? scalar(x->type.dtype, 1) : scale;
-  return addNormOverAxes(builder, kLayerNorm, {x, factor, bias}, axes, epsilon);
+  return builder.add(kLayerNorm, {x, scale, bias}, {{"axes", axes}, {"epsilon", epsilon}});
 }
 
 Value rmsNorm(Builder& builder, const Value& x, const Value& scale, const Integers& axes, double epsilon) {
-  return addNormOverAxes(builder, kRmsNorm, {x, scale}, axes, epsilon);
+  return builder.add(kRmsNorm, {x, scale}, {{"axes", axes}, {"epsilon", epsilon}});
 }
 
 Value batchNorm(Builder& builder, const Value& x, const Value& scale, const Value& bias, const Value& mean,

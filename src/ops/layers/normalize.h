@@ -7,30 +7,16 @@
 
 namespace kiln::ops {
 
-extern const ir::Op kSoftmax, kLogSoftmax;
+extern const ir::Op kSoftmax, kLogSoftmax, kLayerNorm, kRmsNorm, kBatchNorm, kGroupNorm, kInstanceNorm;
+
 ir::Value softmax(ir::Builder& builder, const ir::Value& x, const ir::Integers& axes);
 ir::Value logSoftmax(ir::Builder& builder, const ir::Value& x, const ir::Integers& axes);
-
-/// (x - mean) / sqrt(variance + epsilon) * scale + bias over `axes`. Both `scale` and `bias` broadcast to
-/// `x`, and may be null.
-extern const ir::Op kLayerNorm;
 ir::Value layerNorm(ir::Builder& builder, const ir::Value& x, const ir::Value& scale, const ir::Value& bias,
                     const ir::Integers& axes, double epsilon);
-
-/// x / sqrt(mean(x * x) + epsilon) * scale over `axes`. `scale` broadcasts to `x`, and may be null.
-extern const ir::Op kRmsNorm;
 ir::Value rmsNorm(ir::Builder& builder, const ir::Value& x, const ir::Value& scale, const ir::Integers& axes,
                   double epsilon);
-
-/// With fixed statistics, as one multiplication and one addition of `x`. The other inputs have the shape of
-/// the axes of `x` from the second on, or of the first few of those: usually [channels].
-extern const ir::Op kBatchNorm;
 ir::Value batchNorm(ir::Builder& builder, const ir::Value& x, const ir::Value& scale, const ir::Value& bias,
                     const ir::Value& mean, const ir::Value& variance, double epsilon);
-
-/// Normalises each sample of [batch, channels, ...] over groups of channels, or for instanceNorm over each
-/// channel. `scale` and `bias` are [channels].
-extern const ir::Op kGroupNorm, kInstanceNorm;
 ir::Value groupNorm(ir::Builder& builder, const ir::Value& x, const ir::Value& scale, const ir::Value& bias,
                     int64_t groups, double epsilon);
 ir::Value instanceNorm(ir::Builder& builder, const ir::Value& x, const ir::Value& scale,

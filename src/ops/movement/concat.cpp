@@ -1,8 +1,10 @@
 #include "ops/movement/concat.h"
 
-#include "ops/common/axes.h"
 #include "ops/common/broadcast.h"
 #include "ops/common/operands.h"
+#include "ops/gradients/backward.h"
+#include "ops/movement/movement.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -45,7 +47,6 @@ Shape joinedShape(Call& call, int64_t joined) {
 
 Compute defineConcat(Call& call) {
   const int64_t axis = call.attributes.get<int64_t>("axis");
-  if (normalizeAxis(axis, call[0]->type.rank()) != axis) throw ModelError("has the negative axis {}", axis);
   const Exprs axes = makeAxes(joinedShape(call, axis));
   std::vector<Piece> pieces;
   Expr start = 0;
@@ -62,7 +63,6 @@ Compute defineConcat(Call& call) {
 
 Compute defineIota(Call& call) {
   const auto& shape = call.attributes.get<Exprs>("shape");
-  if (shape.size() != 1) throw ModelError("needs one size, not {}", sym::toString(shape));
   requireSizes(call, shape);
   const Exprs axes = makeAxes(shape);
   return {axes, indexValue(axes[0])};
@@ -80,15 +80,36 @@ Compute defineSizes(Call& call) {
   return {axes, pieces.empty() ? indexValue(0) : choose(sym::flatten(axes, shape), pieces)};
 }
 
+Value ofConcat(const Backward& b) {
+  const int64_t axis = b.axis();
+  Expr start = 0;
+  for (size_t i = 0; i < b.position; ++i) start += b.node.inputs[i]->type.shape[axis];
+  return sliceAxis(b.builder, b.gradient, axis, start, b.shape()[axis]);
+}
+
 }  // namespace
 
-const Op kConcat{"concat", defineConcat};
-const Op kIota{"iota", defineIota};
-const Op kSizes{"sizes", defineSizes};
+const Op kConcat{.name = "concat",
+                 .doc = "Joins tensors along an axis that they have.",
+                 .operands = {{"parts", kVariadic}},
+                 .attributes = {{"axis", Takes::Axis, 0}},
+                 .traits = Trait::FitsHalves,
+                 .compute = defineConcat,
+                 .derivative = ofConcat};
+const Op kIota{.name = "iota",
+               .doc = "The int64 vector 0, 1, ... of the one size in shape.",
+               .attributes = {{"shape", Takes::Size}},
+               .traits = Trait::Internal,
+               .compute = defineIota};
+const Op kSizes{.name = "sizes",
+                .doc = "An int64 tensor of a fixed shape that holds the values of sizes, in row-major order.",
+                .attributes = {{"values", Takes::Sizes}, {"shape", Takes::Integers}},
+                .traits = Trait::Internal,
+                .compute = defineSizes};
+
+extern const Family kJoins{"Movement", {&kConcat, &kIota, &kSizes}};
 
 Value concat(Builder& builder, Values inputs, int64_t axis) {
-  if (inputs.empty() || !inputs.front()) throw ModelError("has nothing to concatenate");
-  axis = normalizeAxis(axis, inputs.front()->type.rank());
   return builder.add(kConcat, std::move(inputs), {{"axis", axis}});
 }
 

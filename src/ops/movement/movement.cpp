@@ -5,6 +5,9 @@
 #include "ops/common/axes.h"
 #include "ops/common/broadcast.h"
 #include "ops/common/operands.h"
+#include "ops/gradients/backward.h"
+#include "ops/movement/pad.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -98,12 +101,61 @@ Compute defineBroadcastTo(Call& call) {
   return {axes, loadBroadcast(call[0], axes)};
 }
 
+Value ofReshape(const Backward& b) { return reshape(b.builder, b.gradient, b.shape()); }
+
+Value ofTranspose(const Backward& b) {
+  const Integers forward = normalizeAxes(b.attribute<Integers>("permutation"), std::ssize(b.shape()));
+  Integers back(forward.size());
+  for (int64_t axis = 0; axis < std::ssize(forward); ++axis) back[forward[axis]] = axis;
+  return transpose(b.builder, b.gradient, back);
+}
+
+Value ofSlice(const Backward& b) {
+  const auto isOne = [](const Expr& step) { return step == 1; };
+  if (!std::ranges::all_of(b.attribute<Exprs>("steps"), isOne)) return ofPicking(b);
+  const auto& before = b.attribute<Exprs>("starts");
+  Exprs after = b.shape();
+  for (size_t axis = 0; axis < after.size(); ++axis) {
+    after[axis] += -before[axis] - b.gradient->type.shape[axis];
+  }
+  return pad(b.builder, b.gradient, before, after, scalar(b.gradient->type.dtype, 0));
+}
+
 }  // namespace
 
-const Op kReshape{"reshape", defineReshape};
-const Op kTranspose{"transpose", defineTranspose};
-const Op kSlice{"slice", defineSlice};
-const Op kBroadcastTo{"broadcast_to", defineBroadcastTo};
+const Op kReshape{
+    .name = "reshape",
+    .doc =
+        "The same elements in row-major order. The shape holds true sizes: 0 and -1 have no special meaning.",
+    .operands = {"x"},
+    .attributes = {{"shape", Takes::Sizes}},
+    .traits = Trait::View,
+    .compute = defineReshape,
+    .derivative = ofReshape};
+const Op kTranspose{.name = "transpose",
+                    .doc = "Axis i of the result is axis permutation[i].",
+                    .operands = {"x"},
+                    .attributes = {{"permutation", Takes::Integers}},
+                    .traits = Trait::View,
+                    .compute = defineTranspose,
+                    .derivative = ofTranspose};
+const Op kSlice{
+    .name = "slice",
+    .doc = "x[start + i * step] for i below size, on every axis. A step may be negative. Nothing is clamped.",
+    .operands = {"x"},
+    .attributes = {{"starts", Takes::Sizes}, {"steps", Takes::Sizes}, {"sizes", Takes::Sizes}},
+    .traits = Trait::View,
+    .compute = defineSlice,
+    .derivative = ofSlice};
+const Op kBroadcastTo{.name = "broadcast_to",
+                      .doc = "Repeats along new leading axes, and along those whose size is the constant 1.",
+                      .operands = {"x"},
+                      .attributes = {{"shape", Takes::Sizes}},
+                      .traits = Trait::View,
+                      .compute = defineBroadcastTo,
+                      .derivative = unchanged};
+
+extern const Family kMovements{"Movement", {&kReshape, &kTranspose, &kSlice, &kBroadcastTo}};
 
 Value reshape(Builder& builder, const Value& x, Shape shape) {
   return builder.add(kReshape, {x}, {{"shape", std::move(shape)}});

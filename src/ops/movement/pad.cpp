@@ -1,6 +1,8 @@
 #include "ops/movement/pad.h"
 
 #include "ops/common/operands.h"
+#include "ops/gradients/backward.h"
+#include "ops/table.h"
 #include "ops/windows/window.h"
 
 namespace kiln::ops {
@@ -60,12 +62,42 @@ Compute definePadFromInput(Call& call) {
   return {axes, load(call[0], indices)};
 }
 
+Value ofPad(const Backward& b) {
+  Exprs before = b.attribute<Exprs>("before");
+  Exprs after = b.attribute<Exprs>("after");
+  if (b.position == 1) {
+    const Value inside = filled(b.builder, {DType::Bool, b.node.inputs[0]->type.shape}, 0);
+    const Value border = pad(b.builder, inside, before, after, scalar(DType::Bool, 1));
+    return flattened(b.builder, onlyWhere({b.builder, border}, b.g()));
+  }
+  for (Expr& amount : before) amount = -amount;
+  for (Expr& amount : after) amount = -amount;
+  return pad(b.builder, b.gradient, before, after, scalar(b.gradient->type.dtype, 0));
+}
+
+Op padMode(std::string_view name, Compute (*compute)(Call&)) {
+  return {.name = name,
+          .doc = "Pads as NumPy's mode of this name does, after removing what negative amounts remove.",
+          .operands = {"x"},
+          .attributes = {{"before", Takes::Sizes}, {"after", Takes::Sizes}},
+          .traits = Trait::View | Trait::Internal,
+          .compute = compute};
+}
+
 }  // namespace
 
-const Op kPad{"pad", definePad};
-const Op kPadReflect{"pad_reflect", definePadFromInput<reflect>};
-const Op kPadEdge{"pad_edge", definePadFromInput<clampToEdge>};
-const Op kPadWrap{"pad_wrap", definePadFromInput<sym::mod>};
+const Op kPad{.name = "pad",
+              .doc = "Adds elements of one value around each axis. A negative amount removes elements.",
+              .operands = {"x", "value"},
+              .attributes = {{"before", Takes::Sizes}, {"after", Takes::Sizes}},
+              .traits = Trait::FitsHalves,
+              .compute = definePad,
+              .derivative = ofPad};
+const Op kPadReflect = padMode("pad_reflect", definePadFromInput<reflect>);
+const Op kPadEdge = padMode("pad_edge", definePadFromInput<clampToEdge>);
+const Op kPadWrap = padMode("pad_wrap", definePadFromInput<sym::mod>);
+
+extern const Family kPaddings{"Movement", {&kPad, &kPadReflect, &kPadEdge, &kPadWrap}};
 
 Value pad(Builder& builder, const Value& x, Exprs before, Exprs after, const Value& value) {
   return builder.add(kPad, {x, value}, {{"before", std::move(before)}, {"after", std::move(after)}});

@@ -2,6 +2,7 @@
 
 #include "ops/common/axes.h"
 #include "ops/common/formulas.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -13,7 +14,7 @@ namespace {
 
 Compute defineRepeatEach(Call& call) {
   const Value& x = call[0];
-  const int64_t axis = normalizeAxis(call.attributes.get<int64_t>("axis"), x->type.rank());
+  const int64_t axis = call.attributes.get<int64_t>("axis");
   const int64_t times = call.attributes.get<int64_t>("times");
   if (times < 1) throw ModelError("cannot repeat elements {} times", times);
   const Expr size = sizeAttribute(call, "size");
@@ -34,7 +35,7 @@ Compute defineDiagonal(Call& call) {
 
 Compute defineFrames(Call& call) {
   const Value& x = call[0];
-  const int64_t axis = normalizeAxis(call.attributes.get<int64_t>("axis"), x->type.rank());
+  const int64_t axis = call.attributes.get<int64_t>("axis");
   const Expr length = sizeAttribute(call, "length");
   const Expr step = sizeAttribute(call, "step");
   const Expr& size = x->type.shape[axis];
@@ -49,9 +50,28 @@ Compute defineFrames(Call& call) {
 
 }  // namespace
 
-const Op kRepeatEach{"repeat_each", defineRepeatEach};
-const Op kDiagonal{"diagonal", defineDiagonal};
-const Op kFrames{"frames", defineFrames};
+const Op kRepeatEach{.name = "repeat_each",
+                     .doc = "x[i / times] along an axis, for i below size.",
+                     .operands = {"x"},
+                     .attributes = {{"times", Takes::Integer}, {"axis", Takes::Axis}, {"size", Takes::Size}},
+                     .traits = Trait::View,
+                     .compute = defineRepeatEach};
+const Op kDiagonal{
+    .name = "diagonal",
+    .doc = "The elements whose positions along two axes of one size agree. The result lacks the second.",
+    .operands = {"x"},
+    .attributes = {{"axes", Takes::Integers}},
+    .traits = Trait::View,
+    .compute = defineDiagonal};
+const Op kFrames{
+    .name = "frames",
+    .doc = "Replaces an axis by two: the windows of `length` that fit, `step` apart, and their elements.",
+    .operands = {"x"},
+    .attributes = {{"axis", Takes::Axis}, {"length", Takes::Size}, {"step", Takes::Size, Exprs{1}}},
+    .traits = Trait::View,
+    .compute = defineFrames};
+
+extern const Family kViews{"Movement", {&kRepeatEach, &kDiagonal, &kFrames}};
 
 Value repeatEach(Builder& builder, const Value& x, int64_t axis, int64_t times, const Expr& size) {
   return builder.add(kRepeatEach, {x}, {{"axis", axis}, {"times", times}, {"size", Exprs{size}}});

@@ -5,6 +5,7 @@
 
 #include "ops/common/formulas.h"
 #include "ops/common/operands.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -113,7 +114,17 @@ Compute defineDecodeBlocks(Call& call) {
 
 }  // namespace
 
-const Op kDecodeBlocks{"decode_blocks", defineDecodeBlocks};
+const Op kDecodeBlocks{
+    .name = "decode_blocks",
+    .doc =
+        "Decodes a uint8 vector of quantised blocks into float32 whose rows are whole blocks. The format is "
+        "one of ONNX's names for the GGUF layouts with blocks of 32, such as gguf:q4_0.",
+    .operands = {"bytes"},
+    .attributes = {{"format", Takes::Text}, {"shape", Takes::Sizes}},
+    .traits = Trait::Internal,
+    .compute = defineDecodeBlocks};
+
+extern const Family kPackedBlocks{"Quantisation", {&kDecodeBlocks}};
 
 Value decodeBlocks(Builder& builder, const Value& bytes, std::string_view format, Shape shape) {
   return builder.add(kDecodeBlocks, {bytes}, {{"format", std::string(format)}, {"shape", std::move(shape)}});

@@ -6,10 +6,7 @@
 
 namespace kiln::ops {
 
-/// round(x / scale) + zero, with ties to even, saturated to the zero point's integer dtype.
-extern const ir::Op kQuantize;
-/// (x - zero) * scale, in float32 or the scale's dtype if that is wider.
-extern const ir::Op kDequantize;
+extern const ir::Op kQuantize, kDequantize;
 
 /// Whether the node dequantises constant 8-bit weights. Folding it would hide them from integer products.
 bool dequantizesWeights(const ir::Node& node);

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
-#include "ops/common/axes.h"
 #include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/gradients/backward.h"
 #include "ops/movement/concat.h"
 #include "ops/movement/movement.h"
+#include "ops/reductions/scan.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -24,7 +26,7 @@ struct Reduction {
 
 Reduction reductionOf(Call& call) {
   const Value& x = call[0];
-  const Integers reduced = normalizeAxes(call.attributes.get<Integers>("axes"), x->type.rank());
+  const auto& reduced = call.attributes.get<Integers>("axes");
   const bool keepDims = call.attributes.get<int64_t>("keep_dims") != 0;
   const Exprs indices = makeAxes(x->type.shape);
   Reduction reduction{.element = load(x, indices)};
@@ -59,7 +61,7 @@ Compute defineMean(Call& call) {
 template <const Op& Extreme>
 Values expandArgReduce(Builder& builder, Call& call) {
   const Value& x = call[0];
-  const int64_t axis = normalizeAxis(call.attributes.get<int64_t>("axis"), x->type.rank());
+  const int64_t axis = call.attributes.get<int64_t>("axis");
   const bool keepDims = call.attributes.get<int64_t>("keep_dims") != 0;
   const bool last = call.attributes.get<int64_t>("last") != 0;
   const Expr& size = x->type.shape[axis];
@@ -75,29 +77,99 @@ Values expandArgReduce(Builder& builder, Call& call) {
   return {ops::reduce(builder, last ? kReduceMax : kReduceMin, candidates, {axis}, keepDims)};
 }
 
+/// Something of a reduction's shape, made to broadcast against its input.
+Term aligned(const Backward& b, const Term& reduced) {
+  if (b.attribute<int64_t>("keep_dims") != 0) return reduced;
+  return {b.builder, unsqueeze(b.builder, reduced, b.axes())};
+}
+
+Value ofSum(const Backward& b) { return broadcastTo(b.builder, aligned(b, b.g()), b.shape()); }
+
+Value ofMean(const Backward& b) {
+  sym::Expr count = 1;
+  for (const int64_t axis : b.axes()) count *= b.shape()[axis];
+  const Term g = aligned(b, b.g());
+  const Term divisor = count.isConstant() ? g.number(static_cast<double>(count.offset()))
+                                          : Term(b.builder, sizes(b.builder, {count}, {})).to(g.dtype());
+  return broadcastTo(b.builder, g / divisor, b.shape());
+}
+
+/// Equal extremes share the gradient.
+Value ofReducedExtreme(const Backward& b) {
+  const Term x = b.x();
+  const Term wins = equals(x, aligned(b, b.y())).apply(kOr, x.apply(kIsNan));
+  return onlyWhere(wins, aligned(b, b.g()) / sumOf(b, wins.to(x.dtype())));
+}
+
+/// The product of the other elements, without a division, which zeros would spoil.
+Value ofProduct(const Backward& b) {
+  Term gradient = aligned(b, b.g());
+  Value factors = b.x();
+  for (const int64_t axis : b.axes()) {
+    for (const bool reverse : {false, true}) {
+      gradient = gradient.apply(kMul, scan(b.builder, kCumProd, factors, axis, true, reverse));
+    }
+    factors = reduce(b.builder, kReduceProd, factors, {axis}, true);
+  }
+  return gradient;
+}
+
+Op overAxes(std::string_view name, std::string_view doc, Compute (*compute)(Call&),
+            Derivative derivative = nullptr, Trait traits = Trait::None) {
+  return {.name = name,
+          .doc = doc,
+          .operands = {"x"},
+          .attributes = {{"axes", Takes::Axes, kOptional}, {"keep_dims", Takes::Flag, false}},
+          .traits = Trait::Reduction | traits,
+          .compute = compute,
+          .derivative = derivative};
+}
+
 }  // namespace
 
-const Op kReduceSum{"reduce_sum", defineReduce<Arithmetic::Add>};
-const Op kReduceProd{"reduce_prod", defineReduce<Arithmetic::Mul>};
-const Op kReduceMin{"reduce_min", defineReduce<Arithmetic::Min>};
-const Op kReduceMax{"reduce_max", defineReduce<Arithmetic::Max>};
-const Op kReduceAny{"reduce_any", defineReduce<Arithmetic::Or>};
-const Op kReduceAll{"reduce_all", defineReduce<Arithmetic::And>};
-const Op kReduceMean{"reduce_mean", defineMean};
-const Op kArgMin{.name = "arg_min", .expand = expandArgReduce<kReduceMin>};
-const Op kArgMax{.name = "arg_max", .expand = expandArgReduce<kReduceMax>};
+const Op kReduceSum = overAxes("reduce_sum", "The sum over the axes, by default all.",
+                               defineReduce<Arithmetic::Add>, ofSum, Trait::Linear);
+const Op kReduceProd = overAxes("reduce_prod", "The product over the axes, by default all.",
+                                defineReduce<Arithmetic::Mul>, ofProduct);
+const Op kReduceMin = overAxes("reduce_min", "The minimum over the axes, by default all.",
+                               defineReduce<Arithmetic::Min>, ofReducedExtreme);
+const Op kReduceMax = overAxes("reduce_max", "The maximum over the axes, by default all.",
+                               defineReduce<Arithmetic::Max>, ofReducedExtreme);
+const Op kReduceAny = overAxes("reduce_any", "Whether any bool is true over the axes, by default all.",
+                               defineReduce<Arithmetic::Or>);
+const Op kReduceAll = overAxes("reduce_all", "Whether every bool is true over the axes, by default all.",
+                               defineReduce<Arithmetic::And>);
+const Op kReduceMean = overAxes(
+    "reduce_mean", "The mean over the axes, by default all. That of no floats is NaN.", defineMean, ofMean);
+const Op kArgMin{
+    .name = "arg_min",
+    .doc =
+        "The int64 position of the first, or the `last`, minimum along an axis that is not empty. NaN wins.",
+    .operands = {"x"},
+    .attributes = {{"axis", Takes::Axis, -1},
+                   {"keep_dims", Takes::Flag, false},
+                   {"last", Takes::Flag, false}},
+    .expand = expandArgReduce<kReduceMin>};
+const Op kArgMax{
+    .name = "arg_max",
+    .doc =
+        "The int64 position of the first, or the `last`, maximum along an axis that is not empty. NaN wins.",
+    .operands = {"x"},
+    .attributes = {{"axis", Takes::Axis, -1},
+                   {"keep_dims", Takes::Flag, false},
+                   {"last", Takes::Flag, false}},
+    .expand = expandArgReduce<kReduceMax>};
+
+extern const Family kReductions{"Reductions",
+                                {&kReduceSum, &kReduceProd, &kReduceMin, &kReduceMax, &kReduceAny,
+                                 &kReduceAll, &kReduceMean, &kArgMin, &kArgMax}};
 
 Value reduce(Builder& builder, const Op& op, const Value& x, const Integers& axes, bool keepDims) {
-  Integers sorted = normalizeAxes(axes, x->type.rank());
-  std::ranges::sort(sorted);
-  return builder.add(op, {x}, {{"axes", sorted}, {"keep_dims", int64_t{keepDims}}});
+  return builder.add(op, {x}, {{"axes", axes}, {"keep_dims", int64_t{keepDims}}});
 }
 
 Value argReduce(Builder& builder, const Op& op, const Value& x, int64_t axis, bool keepDims, bool last) {
-  return builder.add(op, {x},
-                     {{"axis", normalizeAxis(axis, x->type.rank())},
-                      {"keep_dims", int64_t{keepDims}},
-                      {"last", int64_t{last}}});
+  return builder.add(op, {x}, {{"axis", axis}, {"keep_dims", int64_t{keepDims}}, {"last", int64_t{last}}});
 }
 
 }  // namespace kiln::ops

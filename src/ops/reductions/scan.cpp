@@ -2,10 +2,11 @@
 
 #include <cmath>
 
-#include "ops/common/axes.h"
 #include "ops/common/formulas.h"
 #include "ops/common/statements.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/gradients/backward.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -17,7 +18,7 @@ namespace {
 
 Routine scanWith(Call& call, double identity, Scalar (*combine)(const Scalar&, const Scalar&)) {
   const Value& x = call[0];
-  const int64_t axis = normalizeAxis(call.attributes.get<int64_t>("axis"), x->type.rank());
+  const int64_t axis = call.attributes.get<int64_t>("axis");
   const Exprs axes = makeAxes(x->type.shape);
   const Expr& step = axes[axis];
   const Exprs indices =
@@ -46,17 +47,63 @@ Routine defineCumSum(Call& call) { return scanWith(call, 0, ir::operator+); }
 Routine defineCumProd(Call& call) { return scanWith(call, 1, ir::operator*); }
 Routine defineLogCumSumExp(Call& call) { return scanWith(call, -INFINITY, logAddExp); }
 
+/// Running sums like the node's, or in the opposite direction.
+Term runningSum(const Backward& b, const Term& terms, bool exclusive, bool opposite) {
+  const bool reverse = (b.attribute<int64_t>("reverse") != 0) != opposite;
+  return {b.builder, scan(b.builder, kCumSum, terms, b.attribute<int64_t>("axis"), exclusive, reverse)};
+}
+
+Term sumOverUsers(const Backward& b, const Term& terms) {
+  return runningSum(b, terms, b.attribute<int64_t>("exclusive") != 0, true);
+}
+
+Value ofCumSum(const Backward& b) { return sumOverUsers(b, b.g()); }
+
+/// Divides each total by the element. A zero counts as 1 instead, in totals of its own. Those of a third zero
+/// would hold two others, so both they and their derivatives vanish.
+Value ofCumProd(const Backward& b) {
+  const Term x = b.x();
+  const Term isZero = equals(x, 0);
+  const Term zerosBefore = runningSum(b, isZero.to(DType::I64), true, false);
+  Term gradient = exceptWhere(isZero, sumOverUsers(b, b.g() * b.y()) / where(isZero, x.number(1), x));
+  for (const int place : {0, 1}) {
+    const Term isSkipped = isZero.apply(kAnd, equals(zerosBefore, place));
+    const Term skipping(b.builder,
+                        b.builder.add(kCumProd, {where(isSkipped, x.number(1), x)}, b.node.attributes));
+    gradient = where(isSkipped, sumOverUsers(b, b.g() * skipping), gradient);
+  }
+  return gradient;
+}
+
+Op running(std::string_view name, std::string_view doc, Routine (*routine)(Call&),
+           Derivative derivative = nullptr, Trait traits = Trait::None) {
+  return {.name = name,
+          .doc = doc,
+          .operands = {"x"},
+          .attributes = {{"axis", Takes::Axis, -1},
+                         {"exclusive", Takes::Flag, false},
+                         {"reverse", Takes::Flag, false}},
+          .traits = traits,
+          .routine = routine,
+          .derivative = derivative};
+}
+
 }  // namespace
 
-const Op kCumSum{.name = "cum_sum", .routine = defineCumSum};
-const Op kCumProd{.name = "cum_prod", .routine = defineCumProd};
-const Op kLogCumSumExp{.name = "log_cum_sum_exp", .routine = defineLogCumSumExp};
+const Op kCumSum =
+    running("cum_sum", "The running sum along an axis. An `exclusive` one leaves out its own element.",
+            defineCumSum, ofCumSum, Trait::Linear);
+const Op kCumProd =
+    running("cum_prod", "The running product along an axis. An `exclusive` one leaves out its own element.",
+            defineCumProd, ofCumProd);
+const Op kLogCumSumExp =
+    running("log_cum_sum_exp", "The logarithm of the running sum of exponentials.", defineLogCumSumExp);
+
+extern const Family kScans{"Reductions", {&kCumSum, &kCumProd, &kLogCumSumExp}};
 
 Value scan(Builder& builder, const Op& op, const Value& x, int64_t axis, bool exclusive, bool reverse) {
   return builder.add(op, {x},
-                     {{"axis", normalizeAxis(axis, x->type.rank())},
-                      {"exclusive", int64_t{exclusive}},
-                      {"reverse", int64_t{reverse}}});
+                     {{"axis", axis}, {"exclusive", int64_t{exclusive}}, {"reverse", int64_t{reverse}}});
 }
 
 }  // namespace kiln::ops

@@ -9,6 +9,7 @@
 #include "ops/common/operands.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/reductions/reduce.h"
+#include "ops/table.h"
 #include "ops/vision/interpolation.h"
 
 namespace kiln::ops {
@@ -83,8 +84,6 @@ Taps sampleTaps(const Scalar& coordinate, const Expr& size) {
   return taps;
 }
 
-/// The attribute "samples" counts those of every bin or, with a fourth input that has each region's own
-/// counts, the most that there are.
 Compute defineRegionAlign(Call& call) {
   const Exprs axes = checkedAxes(call);
   requireSomethingToSample(call, axes);
@@ -92,7 +91,7 @@ Compute defineRegionAlign(Call& call) {
   const auto& most = call.attributes.get<Exprs>("samples");
   if (most.size() != 2) throw ModelError("needs two numbers of samples, not {}", sym::toString(most));
   requireSizes(call, most);
-  const bool adapts = call.inputs.size() > 3;
+  const bool adapts = call.has(3);
   const Exprs counts = adapts ? makeAxes({most[0] + 1, most[1] + 1}, "count") : most;
   const Exprs samples = makeAxes(most, "sample");
 
@@ -153,9 +152,33 @@ Compute defineRegionMax(Call& call) {
 
 }  // namespace
 
-const Op kRegionBinSizes{"region_bin_sizes", defineRegionBinSizes};
-const Op kRegionAlign{"region_align", defineRegionAlign};
-const Op kRegionMax{"region_max", defineRegionMax};
+const Op kRegionBinSizes{
+    .name = "region_bin_sizes",
+    .doc = "The int64[regions, 2] sizes of the bins in pixels, rounded up.",
+    .operands = {"boxes"},
+    .attributes = {{"bins", Takes::Integers}, {"scale", Takes::Real, 1.0}, {"half_pixel", Takes::Flag, true}},
+    .traits = Trait::Internal,
+    .compute = defineRegionBinSizes};
+const Op kRegionAlign{.name = "region_align",
+                      .doc =
+                          "Each bin combines bilinear samples. `samples` counts those of every bin or, if "
+                          "each region has its own `counts`, the most that there are.",
+                      .operands = {"x", "boxes", {"images", kOwnDType}, {"counts", kOptional | kOwnDType}},
+                      .attributes = {{"bins", Takes::Integers},
+                                     {"scale", Takes::Real, 1.0},
+                                     {"half_pixel", Takes::Flag, true},
+                                     {"samples", Takes::Sizes},
+                                     {"maximum", Takes::Flag, false}},
+                      .compute = defineRegionAlign};
+const Op kRegionMax{
+    .name = "region_max",
+    .doc =
+        "RoI pooling: the largest pixel that each bin touches, or 0. The operands are those of region_align.",
+    .operands = {"x", "boxes", {"images", kOwnDType}},
+    .attributes = {{"bins", Takes::Integers}, {"scale", Takes::Real, 1.0}},
+    .compute = defineRegionMax};
+
+extern const Family kRegionPoolings{"Images", {&kRegionBinSizes, &kRegionAlign, &kRegionMax}};
 
 Value regionAlign(Builder& builder, const Value& x, const Value& boxes, const Value& images,
                   const RegionPooling& pooling, const RegionSampling& sampling) {

@@ -23,15 +23,10 @@ struct RegionSampling {
   bool maximum = false;
 };
 
-/// The i64[regions, 2] sizes of the bins in pixels, rounded up.
-extern const ir::Op kRegionBinSizes;
-/// Each bin combines bilinear samples.
-extern const ir::Op kRegionAlign;
+extern const ir::Op kRegionBinSizes, kRegionAlign, kRegionMax;
+
 ir::Value regionAlign(ir::Builder& builder, const ir::Value& x, const ir::Value& boxes,
                       const ir::Value& images, const RegionPooling& pooling, const RegionSampling& sampling);
-
-/// Each bin takes the largest of the whole pixels that it touches, or 0 if there is none.
-extern const ir::Op kRegionMax;
 ir::Value regionMax(ir::Builder& builder, const ir::Value& x, const ir::Value& boxes, const ir::Value& images,
                     const RegionPooling& pooling);
 

@@ -1,11 +1,13 @@
 #include "ops/vision/resize.h"
 
-#include "ops/common/axes.h"
 #include "ops/common/broadcast.h"
 #include "ops/common/formulas.h"
 #include "ops/common/operands.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/gradients/backward.h"
+#include "ops/movement/movement.h"
 #include "ops/reductions/reduce.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -42,7 +44,6 @@ Scalar coordinateOf(Call& call, const Expr& position) {
   if (transform == "pytorch_half_pixel") return when(hasSeveral, centre - 0.5, zero);
   if (transform == "half_pixel_symmetric") return from * 0.5 * (-(to / (scale * from)) + 1) + centre - 0.5;
   if (transform == "align_corners") return when(hasSeveral, x * (from - 1) / (to - 1), zero);
-  if (transform != "tf_crop_and_resize") throw ModelError("has the unknown transform {}", quote(transform));
   const Scalar start = scalarInput(call, 1);
   const Scalar end = scalarInput(call, 2);
   return when(hasSeveral, start * (from - 1) + x * (end - start) * (from - 1) / (to - 1),
@@ -57,12 +58,8 @@ Compute defineResizeCoordinates(Call& call) {
 Scalar rounded(const Scalar& x, std::string_view rounding) {
   if (rounding == "floor") return floorOf(x);
   if (rounding == "ceil") return ceilOf(x);
-  const auto upFrom = [&](double fraction) {
-    return floorOf(x) + ir::cast(x.dtype(), ir::less(constant(x.dtype(), fraction), x - floorOf(x)));
-  };
-  if (rounding == "round_prefer_floor") return upFrom(0.5 + kTieWidth);
-  if (rounding == "round_prefer_ceil") return upFrom(0.5 - kTieWidth);
-  throw ModelError("has the unknown rounding {}", quote(rounding));
+  const double upFrom = rounding == "round_prefer_floor" ? 0.5 + kTieWidth : 0.5 - kTieWidth;
+  return floorOf(x) + ir::cast(x.dtype(), ir::less(constant(x.dtype(), upFrom), x - floorOf(x)));
 }
 
 Compute defineNearestPositions(Call& call) {
@@ -107,7 +104,7 @@ Compute defineWeightedGather(Call& call) {
   checkRank(positions, 2, "positions");
   checkRank(weights, 2, "weights");
   const Shape table = broadcastShapes(call, positions->type.shape, weights->type.shape);
-  const int64_t axis = normalizeAxis(call.attributes.get<int64_t>("axis"), x->type.rank());
+  const int64_t axis = call.attributes.get<int64_t>("axis");
   const Exprs axes = makeAxes(replaced(x->type.shape, axis, table[1]));
   const auto term = [&](const Expr& tap) {
     const Scalar position = ir::cast(DType::I64, load(positions, {tap, axes[axis]}));
@@ -123,13 +120,69 @@ Compute defineWeightedGather(Call& call) {
   return {axes, sum};
 }
 
+Value ofWeightedGather(const Backward& b) {
+  if (b.position != 0) throw ModelError("its positions and weights have no gradient rule");
+  const int64_t axis = b.axis();
+  const Value& positions = b.node.inputs[1];
+  Shape table = positions->type.shape;
+  const Value weights = broadcastTo(b.builder, b.node.inputs[2], table);
+  table.resize(b.shape().size() - axis + 1, 1);
+  const Value shares =
+      mul(b.builder, unsqueeze(b.builder, b.gradient, {axis}), reshape(b.builder, weights, table));
+  return throughGather(b, shares, positions);
+}
+
 }  // namespace
 
-const Op kResizeCoordinates{"resize_coordinates", defineResizeCoordinates};
-const Op kNearestPositions{"nearest_positions", defineNearestPositions};
-const Op kFilterPositions{"filter_positions", defineFilterPositions};
-const Op kFilterWeights{"filter_weights", defineFilterWeights};
-const Op kWeightedGather{"weighted_gather", defineWeightedGather};
+const Op kResizeCoordinates{
+    .name = "resize_coordinates",
+    .doc =
+        "For each position of the resized axis, its coordinate on the original one, in the dtype of the "
+        "scale.",
+    .operands = {"scale", {"start", kOptional}, {"end", kOptional}},
+    .attributes = {{"from", Takes::Size},
+                   {"to", Takes::Size},
+                   Parameter::oneOf("transform",
+                                    {"half_pixel", "asymmetric", "tf_half_pixel_for_nn", "pytorch_half_pixel",
+                                     "half_pixel_symmetric", "align_corners", "tf_crop_and_resize"})},
+    .traits = Trait::Internal,
+    .compute = defineResizeCoordinates};
+const Op kNearestPositions{
+    .name = "nearest_positions",
+    .doc = "The int64 positions in [0, size) that coordinates round to.",
+    .operands = {"coordinates"},
+    .attributes = {{"size", Takes::Size},
+                   Parameter::oneOf("rounding",
+                                    {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})},
+    .traits = Trait::Internal,
+    .compute = defineNearestPositions};
+const Op kFilterPositions{.name = "filter_positions",
+                          .doc = "The table [2 * reach, coordinates] of the elements around coordinates.",
+                          .operands = {"coordinates"},
+                          .attributes = {{"size", Takes::Size}, {"reach", Takes::Size}},
+                          .traits = Trait::Internal,
+                          .compute = defineFilterPositions};
+const Op kFilterWeights{.name = "filter_weights",
+                        .doc = "The weights of those elements.",
+                        .operands = {"coordinates", "sharpness"},
+                        .attributes = {{"size", Takes::Size, kOptional},
+                                       {"reach", Takes::Size},
+                                       {"cubic", Takes::Flag},
+                                       {"slope", Takes::Real},
+                                       {"exclude_outside", Takes::Flag}},
+                        .traits = Trait::Internal,
+                        .compute = defineFilterWeights};
+const Op kWeightedGather{.name = "weighted_gather",
+                         .doc = "The weighted sum along an axis that those two tables describe.",
+                         .operands = {"x", "positions", "weights"},
+                         .attributes = {{"axis", Takes::Axis}},
+                         .traits = Trait::Internal,
+                         .compute = defineWeightedGather,
+                         .derivative = ofWeightedGather};
+
+extern const Family kResizeSteps{
+    "Images",
+    {&kResizeCoordinates, &kNearestPositions, &kFilterPositions, &kFilterWeights, &kWeightedGather}};
 
 Value resizeCoordinates(Builder& builder, const AxisResize& resize, std::string_view transform) {
   return builder.add(

@@ -17,12 +17,9 @@ struct AxisResize {
   ir::Value end;
 };
 
-/// For each position of the resized axis, its coordinate on the original one, in the dtype of the scale.
-extern const ir::Op kResizeCoordinates;
-ir::Value resizeCoordinates(ir::Builder& builder, const AxisResize& resize, std::string_view transform);
+extern const ir::Op kResizeCoordinates, kNearestPositions, kFilterPositions, kFilterWeights, kWeightedGather;
 
-/// The i64 positions in [0, size) that coordinates round to.
-extern const ir::Op kNearestPositions;
+ir::Value resizeCoordinates(ir::Builder& builder, const AxisResize& resize, std::string_view transform);
 ir::Value nearestPositions(ir::Builder& builder, const ir::Value& coordinates, const sym::Expr& size,
                            std::string_view rounding);
 
@@ -36,9 +33,6 @@ struct Resampling {
   bool excludeOutside = false;
 };
 
-/// The tables [2 * reach, coordinates] of the elements around coordinates, and the weighted sum that they
-/// describe along an axis.
-extern const ir::Op kFilterPositions, kFilterWeights, kWeightedGather;
 /// The values of `x` at a vector of coordinates along `axis`, in the dtype of the coordinates.
 ir::Value resample(ir::Builder& builder, const ir::Value& x, int64_t axis, const ir::Value& coordinates,
                    const Resampling& options);

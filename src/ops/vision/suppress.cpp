@@ -8,6 +8,7 @@
 #include "ops/common/operands.h"
 #include "ops/common/statements.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -69,7 +70,7 @@ Routine defineSuppress(Call& call) {
   const auto scoreOf = [&](const Scalar& position) { return loadAt(call[1], axes, 2, position); };
   const Heap candidates(routine, shape[2], orderByKey(scoreOf, true));
   const Scalar qualifies =
-      call.inputs.size() > 3 ? ir::less(load(call[3], {}), load(call[1], axes)) : constant(DType::Bool, 1);
+      call.has(3) ? ir::less(load(call[3], {}), load(call[1], axes)) : constant(DType::Bool, 1);
 
   // Each candidate is written after the kept boxes, and stays there if it overlaps none of them.
   const Scalar keptCount = addVariable(routine, DType::I64);
@@ -103,12 +104,19 @@ Routine defineSuppress(Call& call) {
 
 }  // namespace
 
-const Op kSuppress{.name = "suppress", .routine = defineSuppress};
+const Op kSuppress{.name = "suppress",
+                   .doc =
+                       "Non-maximum suppression of `boxes` [batch, count, 4] by `scores` [batch, classes, "
+                       "count]. The result is int64[batch, classes, limit]: the positions of the kept boxes, "
+                       "the best first, and then -1.",
+                   .operands = {"boxes", "scores", "max_overlap", {"min_score", kOptional}},
+                   .attributes = {{"limit", Takes::Size}, {"centered", Takes::Flag, false}},
+                   .routine = defineSuppress};
+
+extern const Family kSuppressions{"Images", {&kSuppress}};
 
 Value suppress(Builder& builder, const Value& boxes, const Value& scores, const Suppression& options) {
-  Values inputs{boxes, scores, options.maxOverlap};
-  if (options.minScore) inputs.push_back(options.minScore);
-  return builder.add(kSuppress, std::move(inputs),
+  return builder.add(kSuppress, {boxes, scores, options.maxOverlap, options.minScore},
                      {{"limit", Exprs{options.limit}}, {"centered", int64_t{options.centered}}});
 }
 

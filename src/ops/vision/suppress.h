@@ -15,9 +15,8 @@ struct Suppression {
   bool centered = false;
 };
 
-/// Non-maximum suppression of `boxes` [batch, count, 4] with `scores` [batch, classes, count]. The result is
-/// i64[batch, classes, limit]: the positions of the boxes that are kept, the best first, and then -1.
 extern const ir::Op kSuppress;
+
 ir::Value suppress(ir::Builder& builder, const ir::Value& boxes, const ir::Value& scores,
                    const Suppression& options);
 

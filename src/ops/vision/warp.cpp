@@ -4,6 +4,7 @@
 #include "ops/common/formulas.h"
 #include "ops/common/operands.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/table.h"
 #include "ops/vision/interpolation.h"
 
 namespace kiln::ops {
@@ -27,8 +28,6 @@ Scalar reflected(const Scalar& position, const Expr& size, bool atCentres) {
 Taps gridTaps(Call& call, const Scalar& normalized, const Expr& size) {
   const auto& mode = call.attributes.get<std::string>("mode");
   const auto& padding = call.attributes.get<std::string>("padding");
-  if (mode != "nearest" && mode != "linear" && mode != "cubic")
-    throw ModelError("has the unknown mode {}", quote(mode));
   const bool aligned = flagAttribute(call, "align_corners");
   const Scalar length = indexAs(normalized.dtype(), size);
   Scalar coordinate = aligned ? (normalized + 1) * 0.5 * (length - 1) : ((normalized + 1) * length - 1) * 0.5;
@@ -39,7 +38,6 @@ Taps gridTaps(Call& call, const Scalar& normalized, const Expr& size) {
                   : tapsAround({.cubic = mode == "cubic"}, coordinate);
   if (padding == "zeros") return zeroOutside(taps, size);
   if (padding == "border") return taps;
-  if (padding != "reflection") throw ModelError("has the unknown padding {}", quote(padding));
   for (Tap& tap : taps) tap.position = reflected(tap.position, size, aligned);
   return taps;
 }
@@ -131,7 +129,7 @@ Compute defineDeformedPatches(Call& call) {
         zeroOutside(tapsAround({}, indexAs(working, moves.positions[axis]) + offset), x.shape[axis + 2]));
   }
   Scalar sample = interpolate(call[0], {batch, channel}, taps);
-  if (call.inputs.size() > 2) {
+  if (call.has(2)) {
     requireShape(call, call[2], prepend(x.shape[0], slots, sym::extentsOf(moves.outputs)), "a mask");
     sample = sample * ir::cast(working, load(call[2], prepend(batch, slot, moves.outputs)));
   }
@@ -140,9 +138,32 @@ Compute defineDeformedPatches(Call& call) {
 
 }  // namespace
 
-const Op kGridSample{"grid_sample", defineGridSample};
-const Op kAffineGrid{"affine_grid", defineAffineGrid};
-const Op kDeformedPatches{"deformed_patches", defineDeformedPatches};
+const Op kGridSample{.name = "grid_sample",
+                     .doc =
+                         "Reads x at `grid` [batch, spatial..., spatial rank], which has the last axis first "
+                         "and -1 and 1 at the edges, as in PyTorch.",
+                     .operands = {"x", "grid"},
+                     .attributes = {Parameter::oneOf("mode", {"linear", "nearest", "cubic"}),
+                                    Parameter::oneOf("padding", {"zeros", "border", "reflection"}),
+                                    {"align_corners", Takes::Flag, false}},
+                     .compute = defineGridSample};
+const Op kAffineGrid{
+    .name = "affine_grid",
+    .doc = "The grid of spatial `sizes` under the affine maps [batch, rank, rank + 1], for grid_sample.",
+    .operands = {"maps"},
+    .attributes = {{"sizes", Takes::Sizes}, {"align_corners", Takes::Flag, false}},
+    .compute = defineAffineGrid};
+const Op kDeformedPatches{
+    .name = "deformed_patches",
+    .doc =
+        "What a deformable convolution multiplies by its weights: [batch, channels, taps..., spatial...]. "
+        "`offsets` is [batch, groups * taps * spatial rank, spatial...], and `mask` is [batch, groups * "
+        "taps, spatial...].",
+    .operands = {"x", "offsets", {"mask", kOptional}},
+    .attributes = Window::parameters({{"kernel", Takes::Sizes}, {"groups", Takes::Integer, 1}}),
+    .compute = defineDeformedPatches};
+
+extern const Family kWarps{"Images", {&kGridSample, &kAffineGrid, &kDeformedPatches}};
 
 Value gridSample(Builder& builder, const Value& x, const Value& grid, std::string_view mode,
                  std::string_view padding, bool alignCorners) {
@@ -162,8 +183,7 @@ Value deformedPatches(Builder& builder, const Value& x, const Value& offsets, co
   Attributes attributes = window.toAttributes();
   attributes["kernel"] = std::move(kernel);
   attributes["groups"] = groups;
-  return builder.add(kDeformedPatches, mask ? Values{x, offsets, mask} : Values{x, offsets},
-                     std::move(attributes));
+  return builder.add(kDeformedPatches, {x, offsets, mask}, std::move(attributes));
 }
 
 }  // namespace kiln::ops

@@ -2,6 +2,8 @@
 
 #include "ops/common/operands.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/gradients/windows.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -37,7 +39,7 @@ Scalar accumulate(Call& call, Exprs taps, const Expr& channel, const Expr& outpu
   taps.push_back(channel);
   const Scalar padded = when(inside, ir::cast(working, element), constant(working, 0));
   Scalar sum = ir::reduce(Arithmetic::Add, std::move(taps), padded * ir::cast(working, weight));
-  if (call.inputs.size() > 2) {
+  if (call.has(2)) {
     const Value& bias = call[2];
     checkSameDType(call[0], bias);
     checkRank(bias, 1, "a bias");
@@ -69,7 +71,6 @@ Compute convolve(Call& call, decltype(accumulate)* sum) {
 
 Scalar accumulateBytes(Call& call, Exprs taps, const Expr& channel, const Expr& output, const Exprs& inside,
                        const Scalar& element, const Scalar& weight) {
-  if (call.inputs.size() != 2) throw ModelError("needs 2 inputs, not {}", call.inputs.size());
   checkBytes(call[0]);
   checkBytes(call[1]);
   return accumulate(call, std::move(taps), channel, output, inside, ir::cast(DType::I32, element),
@@ -123,7 +124,6 @@ Compute defineConvTranspose(Call& call) {
 }
 
 Value addConvolution(Builder& builder, const Op& op, Values inputs, const Window& window, int64_t groups) {
-  if (!inputs.back()) inputs.pop_back();
   Attributes attributes = window.toAttributes();
   attributes["groups"] = groups;
   return builder.add(op, std::move(inputs), std::move(attributes));
@@ -131,9 +131,33 @@ Value addConvolution(Builder& builder, const Op& op, Values inputs, const Window
 
 }  // namespace
 
-const Op kConv{"conv", defineConv};
-const Op kIntegerConv{"integer_conv", defineIntegerConv};
-const Op kConvTranspose{"conv_transpose", defineConvTranspose};
+const Op kConv{
+    .name = "conv",
+    .doc = "Convolves with weights [outputs, channels / groups, taps...] and adds a bias [outputs].",
+    .operands = {"x", "weights", {"bias", kOptional}},
+    .attributes = Window::parameters({{"groups", Takes::Integer, 1}}),
+    .traits = Trait::Product,
+    .compute = defineConv,
+    .derivative = ofConv};
+const Op kIntegerConv{
+    .name = "integer_conv",
+    .doc = "conv of int8 or uint8, summed in int32. It is fastest with uint8 data and int8 weights.",
+    .operands = {"x", "weights"},
+    .attributes = Window::parameters({{"groups", Takes::Integer, 1}}),
+    .traits = Trait::Product,
+    .compute = defineIntegerConv};
+const Op kConvTranspose{
+    .name = "conv_transpose",
+    .doc =
+        "The transposed convolution, with weights [channels, outputs / groups, taps...]. The pads are "
+        "removed from the full result, whose size is (size - 1) * stride + span.",
+    .operands = {"x", "weights", {"bias", kOptional}},
+    .attributes = Window::parameters({{"groups", Takes::Integer, 1}}),
+    .traits = Trait::Product,
+    .compute = defineConvTranspose,
+    .derivative = ofConvTranspose};
+
+extern const Family kConvolutions{"Windows", {&kConv, &kIntegerConv, &kConvTranspose}};
 
 Value conv(Builder& builder, const Value& x, const Value& weights, const Value& bias, const Window& window,
            int64_t groups) {
@@ -142,7 +166,7 @@ Value conv(Builder& builder, const Value& x, const Value& weights, const Value& 
 
 Value integerConv(Builder& builder, const Value& x, const Value& weights, const Window& window,
                   int64_t groups) {
-  return addConvolution(builder, kIntegerConv, {x, weights, nullptr}, window, groups);
+  return addConvolution(builder, kIntegerConv, {x, weights}, window, groups);
 }
 
 Value convTranspose(Builder& builder, const Value& x, const Value& weights, const Value& bias,

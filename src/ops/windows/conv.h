@@ -8,19 +8,12 @@
 
 namespace kiln::ops {
 
-/// `weights` is [outputs, channels / groups, taps...].
-extern const ir::Op kConv;
+extern const ir::Op kConv, kIntegerConv, kConvTranspose;
+
 ir::Value conv(ir::Builder& builder, const ir::Value& x, const ir::Value& weights, const ir::Value& bias,
                const Window& window, int64_t groups = 1);
-
-/// The same of 8-bit integers, signed or not, summed in i32.
-extern const ir::Op kIntegerConv;
 ir::Value integerConv(ir::Builder& builder, const ir::Value& x, const ir::Value& weights,
                       const Window& window, int64_t groups = 1);
-
-/// `weights` is [channels, outputs / groups, taps...]. The pads are removed from the full result, whose size
-/// is (size - 1) * stride + span, so ONNX's output_padding is subtracted from `padsAfter`.
-extern const ir::Op kConvTranspose;
 ir::Value convTranspose(ir::Builder& builder, const ir::Value& x, const ir::Value& weights,
                         const ir::Value& bias, const Window& window, int64_t groups = 1);
 

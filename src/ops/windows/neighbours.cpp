@@ -3,6 +3,8 @@
 #include "ops/common/formulas.h"
 #include "ops/common/operands.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/gradients/windows.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -101,9 +103,34 @@ Compute defineCountGrams(Call& call) {
 
 }  // namespace
 
-const Op kFoldPatches{"fold_patches", defineFoldPatches};
-const Op kLocalResponseNorm{"local_response_norm", defineLocalResponseNorm};
-const Op kCountGrams{"count_grams", defineCountGrams};
+const Op kFoldPatches{
+    .name = "fold_patches",
+    .doc = "Adds up [batch, channels * taps, positions] where a window over `sizes` would have read it.",
+    .operands = {"patches"},
+    .attributes = Window::parameters({{"sizes", Takes::Sizes}, {"kernel", Takes::Sizes}}),
+    .traits = Trait::Linear,
+    .compute = defineFoldPatches,
+    .derivative = ofFoldPatches};
+const Op kLocalResponseNorm{
+    .name = "local_response_norm",
+    .doc = "x / (bias + alpha * m) ** beta, where m is the mean square of the `size` channels around it.",
+    .operands = {"x"},
+    .attributes = {{"size", Takes::Integer},
+                   {"alpha", Takes::Real, 1e-4},
+                   {"beta", Takes::Real, 0.75},
+                   {"bias", Takes::Real, 1.0}},
+    .compute = defineLocalResponseNorm,
+    .derivative = ofLocalResponseNorm};
+const Op kCountGrams{.name = "count_grams",
+                     .doc =
+                         "How often each row of `grams` occurs in each row of `tokens`, its items 1 to "
+                         "`max_step` apart, evenly: int64[rows of tokens, rows of grams].",
+                     .operands = {"tokens", "grams"},
+                     .attributes = {{"max_step", Takes::Size}},
+                     .traits = Trait::Internal,
+                     .compute = defineCountGrams};
+
+extern const Family kNeighbourSums{"Windows", {&kFoldPatches, &kLocalResponseNorm, &kCountGrams}};
 
 Value foldPatches(Builder& builder, const Value& patches, Shape sizes, Shape kernel, const Window& window) {
   Attributes attributes = window.toAttributes();

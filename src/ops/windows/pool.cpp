@@ -2,6 +2,8 @@
 
 #include "ops/common/operands.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/gradients/windows.h"
+#include "ops/table.h"
 
 namespace kiln::ops {
 
@@ -99,10 +101,41 @@ Attributes attributesOf(const Pooling& pooling) {
 
 }  // namespace
 
-const Op kMaxPool{"max_pool", definePool<Arithmetic::Max>};
-const Op kSumPool{"sum_pool", definePool<Arithmetic::Add>};
-const Op kAvgPool{"avg_pool", defineAvgPool};
-const Op kMaxPoolIndices{"max_pool_indices", defineMaxPoolIndices};
+const Op kMaxPool{
+    .name = "max_pool",
+    .doc = "The maximum of each window, which padding never wins.",
+    .operands = {"x"},
+    .attributes = Window::parameters({{"kernel", Takes::Integers}, {"ceil_mode", Takes::Flag, false}}),
+    .traits = Trait::Pooling | Trait::FitsHalves,
+    .compute = definePool<Arithmetic::Max>,
+    .derivative = ofMaxPool};
+const Op kSumPool{
+    .name = "sum_pool",
+    .doc = "The sum of each window.",
+    .operands = {"x"},
+    .attributes = Window::parameters({{"kernel", Takes::Integers}, {"ceil_mode", Takes::Flag, false}}),
+    .traits = Trait::Pooling | Trait::Linear,
+    .compute = definePool<Arithmetic::Add>,
+    .derivative = ofSumPool};
+const Op kAvgPool{.name = "avg_pool",
+                  .doc = "The mean of each window, in which padding takes part only with `count_padding`.",
+                  .operands = {"x"},
+                  .attributes = Window::parameters({{"kernel", Takes::Integers},
+                                                    {"ceil_mode", Takes::Flag, false},
+                                                    {"count_padding", Takes::Flag, false}}),
+                  .traits = Trait::Pooling | Trait::FitsHalves,
+                  .compute = defineAvgPool,
+                  .derivative = ofAvgPool};
+const Op kMaxPoolIndices{
+    .name = "max_pool_indices",
+    .doc =
+        "For each of the `maxima` that max_pool gave, the first row-major position in all of x that holds "
+        "it.",
+    .operands = {"x", "maxima"},
+    .attributes = Window::parameters({{"kernel", Takes::Integers}, {"ceil_mode", Takes::Flag, false}}),
+    .compute = defineMaxPoolIndices};
+
+extern const Family kPoolings{"Windows", {&kMaxPool, &kSumPool, &kAvgPool, &kMaxPoolIndices}};
 
 Value maxPool(Builder& builder, const Value& x, const Pooling& pooling) {
   return builder.add(kMaxPool, {x}, attributesOf(pooling));

@@ -14,17 +14,11 @@ struct Pooling {
   bool ceilMode = false;
 };
 
-/// Padding never wins the maximum, and adds nothing to the sum.
-extern const ir::Op kMaxPool, kSumPool;
+extern const ir::Op kMaxPool, kSumPool, kAvgPool, kMaxPoolIndices;
+
 ir::Value maxPool(ir::Builder& builder, const ir::Value& x, const Pooling& pooling);
 ir::Value sumPool(ir::Builder& builder, const ir::Value& x, const Pooling& pooling);
-
-/// Divides by the number of taps inside the input, or with `countPadding` inside the padded input.
-extern const ir::Op kAvgPool;
 ir::Value avgPool(ir::Builder& builder, const ir::Value& x, const Pooling& pooling, bool countPadding);
-
-/// For each of the `maxima` that maxPool gave, the first i64 row-major position in all of `x` that holds it.
-extern const ir::Op kMaxPoolIndices;
 ir::Value maxPoolIndices(ir::Builder& builder, const ir::Value& x, const ir::Value& maxima,
                          const Pooling& pooling);
 

@@ -32,6 +32,14 @@ Window Window::of(const ir::Attributes& attributes, const ir::Type& x) {
           perSpatialAxis<sym::Exprs>(attributes, "pads_after", x, 0)};
 }
 
+std::vector<ir::Parameter> Window::parameters(std::vector<ir::Parameter> own) {
+  for (const char* name : {"strides", "dilations"})
+    own.emplace_back(name, ir::Takes::Integers, ir::kOptional);
+  for (const char* name : {"pads_before", "pads_after"})
+    own.emplace_back(name, ir::Takes::Sizes, ir::kOptional);
+  return own;
+}
+
 ir::Attributes Window::toAttributes() const {
   ir::Attributes attributes;
   if (!strides.empty()) attributes["strides"] = strides;

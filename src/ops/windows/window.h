@@ -15,6 +15,8 @@ struct Window {
   /// The window in a node's attributes, with every list filled in. Throws ModelError if it does not suit `x`.
   static Window of(const ir::Attributes& attributes, const ir::Type& x);
   ir::Attributes toAttributes() const;
+  /// The declarations of those attributes, after an operator's `own`.
+  static std::vector<ir::Parameter> parameters(std::vector<ir::Parameter> own);
 
   /// How many positions lie from the first to the last of `taps` taps.
   sym::Expr span(size_t axis, const sym::Expr& taps) const { return (taps - 1) * dilations[axis] + 1; }

@@ -44,4 +44,8 @@ ir::Module forwardFoldScaleAxis(const ir::Module& module);
 /// Throws InputError unless `dtype` is a 16-bit float.
 ir::Module toMixedPrecision(const ir::Module& module, DType dtype = DType::F16);
 
+/// Folds an explicit `pad` into the convolution or pooling that reads it, so the padded copy is never made.
+/// Its value must be the one that those pad with: zero, or for a maximum the lowest there is.
+ir::Module foldExplicitPadding(const ir::Module& module);
+
 }  // namespace kiln::passes

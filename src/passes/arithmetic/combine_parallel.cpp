@@ -1,13 +1,10 @@
 #include <algorithm>
-#include <array>
 #include <unordered_set>
 
 #include "eval/evaluate.h"
 #include "ir/structure.h"
 #include "ops/algebra/matmul.h"
 #include "ops/common/constants.h"
-#include "ops/elementwise/activation.h"
-#include "ops/elementwise/elementwise.h"
 #include "ops/movement/concat.h"
 #include "ops/movement/movement.h"
 #include "ops/windows/conv.h"
@@ -101,20 +98,17 @@ Value addWideProduct(Builder& builder, const Branches& products) {
   return builder.add(*first.op, inputs, first.attributes);
 }
 
-constexpr std::array kElementwise{
-    &ops::kAdd,     &ops::kSub,      &ops::kMul,       &ops::kDiv,         &ops::kMin,   &ops::kMax,
-    &ops::kNeg,     &ops::kAbs,      &ops::kCast,      &ops::kExp,         &ops::kTanh,  &ops::kErf,
-    &ops::kFastExp, &ops::kFastTanh, &ops::kFastErf,   &ops::kRelu,        &ops::kPRelu, &ops::kElu,
-    &ops::kGelu,    &ops::kGeluTanh, &ops::kHardSwish, &ops::kHardSigmoid, &ops::kMish,  &ops::kSigmoid};
-
 /// Whether `step` does to `x` what `model` does to its own operand, but for a constant per channel.
 bool followsAlike(const Node& step, const Value& x, const Node& model, int64_t axisFromEnd) {
-  if (step.op != model.op || step.attributes != model.attributes ||
-      std::ranges::count(kElementwise, step.op) == 0 || step.outputs[0]->type.shape != x->type.shape) {
+  // Quantisation with one scale for each channel of the result could no longer be done in integers.
+  const bool joins = step.is(Trait::Elementwise) && !step.is(Trait::NeedsRounding);
+  if (!joins || step.op != model.op || step.attributes != model.attributes ||
+      step.outputs[0]->type.shape != x->type.shape) {
     return false;
   }
   return std::ranges::equal(step.inputs, model.inputs, [&](const Value& own, const Value& models) {
-    return models->constant ? isPerChannel(own, axisFromEnd) : own == x;
+    return models->constant ? own->type.dtype == models->type.dtype && isPerChannel(own, axisFromEnd)
+                            : own == x;
   });
 }
 

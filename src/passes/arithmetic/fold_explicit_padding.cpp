@@ -4,7 +4,7 @@
 #include "ops/movement/pad.h"
 #include "ops/windows/conv.h"
 #include "ops/windows/pool.h"
-#include "passes/cleanup/cleanup_passes.h"
+#include "passes/arithmetic/arithmetic_passes.h"
 #include "passes/common/rewriter.h"
 #include "support/element.h"
 #include "sym/bounds.h"
@@ -62,7 +62,7 @@ void absorb(const Node& pad, Node& node) {
 }
 
 Values foldPads(Builder& builder, Node& node) {
-  if (!node.is(ops::kConv) && !node.is(ops::kMaxPool) && !node.is(ops::kSumPool) && !node.is(ops::kAvgPool)) {
+  if (!node.is(ops::kConv) && !node.is(Trait::Pooling)) {
     return {};
   }
   for (const Node* pad = builder.producer(node.inputs[0]);

@@ -5,7 +5,6 @@
 
 #include "ops/algebra/matmul.h"
 #include "ops/elementwise/elementwise.h"
-#include "ops/movement/movement.h"
 #include "passes/common/rewriter.h"
 #include "support/element.h"
 
@@ -22,15 +21,10 @@ struct Widened {
   std::vector<const Node*> views;
 };
 
-bool isView(const Node& node) {
-  return node.is(ops::kTranspose) || node.is(ops::kReshape) || node.is(ops::kSlice) ||
-         node.is(ops::kBroadcastTo);
-}
-
 Widened trace(const Builder& builder, const Value& factor) {
   Widened widened{factor};
   const Node* node = builder.producer(factor);
-  while (node != nullptr && isView(*node) && widened.views.size() < kMostViews) {
+  while (node != nullptr && node->is(Trait::View) && widened.views.size() < kMostViews) {
     widened.views.push_back(node);
     widened.source = node->inputs[0];
     node = builder.producer(widened.source);

@@ -1,18 +1,11 @@
 #include <algorithm>
-#include <array>
 #include <unordered_set>
 
 #include "ops/algebra/matmul.h"
-#include "ops/elementwise/activation.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/indexing/gather.h"
 #include "ops/layers/normalize.h"
-#include "ops/movement/concat.h"
-#include "ops/movement/movement.h"
-#include "ops/movement/pad.h"
-#include "ops/movement/views.h"
 #include "ops/windows/conv.h"
-#include "ops/windows/pool.h"
 #include "passes/arithmetic/arithmetic_passes.h"
 #include "passes/cleanup/cleanup_passes.h"
 #include "passes/common/constants.h"
@@ -26,22 +19,11 @@ namespace {
 
 using namespace ir;
 
-/// Operators that lose no more than the rounding of their result.
-constexpr std::array kFollowers{&ops::kReshape,    &ops::kTranspose,   &ops::kSlice,   &ops::kBroadcastTo,
-                                &ops::kRepeatEach, &ops::kConcat,      &ops::kGather,  &ops::kGatherElements,
-                                &ops::kGatherNd,   &ops::kPad,         &ops::kPadEdge, &ops::kPadWrap,
-                                &ops::kPadReflect, &ops::kMaxPool,     &ops::kAvgPool, &ops::kAdd,
-                                &ops::kSub,        &ops::kNeg,         &ops::kAbs,     &ops::kMin,
-                                &ops::kMax,        &ops::kSelect,      &ops::kRelu,    &ops::kPRelu,
-                                &ops::kElu,        &ops::kSigmoid,     &ops::kTanh,    &ops::kErf,
-                                &ops::kFastTanh,   &ops::kFastErf,     &ops::kGelu,    &ops::kGeluTanh,
-                                &ops::kHardSwish,  &ops::kHardSigmoid, &ops::kMish,    &ops::kBatchNorm};
-
 bool canFollow(const Node& node) {
   // A square, as in a variance, overflows early.
   if (node.is(ops::kMul)) return node.inputs[0] != node.inputs[1];
   if (node.is(ops::kDiv)) return node.inputs[1]->constant.has_value();
-  return std::ranges::count(kFollowers, node.op) > 0;
+  return node.is(Trait::Picks) || node.is(Trait::FitsHalves);
 }
 
 /// Products, and lookups in a table of embeddings, which a product may share.

@@ -32,15 +32,18 @@ ir::Module foldScaleAxis(const ir::Module& module);
 /// cost nothing. Exporters scale attention's queries and keys like that.
 ir::Module sinkMatmulScales(const ir::Module& module);
 
-/// Folds an explicit `pad` into the convolution or pooling that reads it, so the padded copy is never made.
-/// Its value must be the one that those pad with: zero, or for a maximum the lowest there is.
-ir::Module foldExplicitPadding(const ir::Module& module);
-
 /// Drops operators that change nothing, merges chains of reshapes, transposes, slices, broadcasts and
 /// lossless casts, and turns small constant powers into products or a square root.
 ir::Module simplifyExpressions(const ir::Module& module);
 
 /// Replaces each operator that is defined in terms of others by those, until none is left.
 ir::Module expandComposites(const ir::Module& module);
+
+/// Turns sizes that are read from tensors which turn out to be constant into numbers, and works out the types
+/// that follow from them. The types of the outputs may become more exact.
+ir::Module dynamicToStatic(const ir::Module& module);
+
+/// Checks every type and works it out again from the operators. That of an output may become more exact.
+ir::Module inferTypes(const ir::Module& module);
 
 }  // namespace kiln::passes

@@ -1,5 +1,5 @@
+#include "passes/cleanup/cleanup_passes.h"
 #include "passes/common/folding.h"
-#include "passes/functions/function_passes.h"
 
 namespace kiln::passes {
 

@@ -1,6 +1,6 @@
 #include "ir/verifier.h"
+#include "passes/cleanup/cleanup_passes.h"
 #include "passes/common/folding.h"
-#include "passes/functions/function_passes.h"
 
 namespace kiln::passes {
 

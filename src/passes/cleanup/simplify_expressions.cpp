@@ -113,7 +113,7 @@ bool isFilledWith(const Builder& builder, Value value, double number) {
 /// The other operand, if one holds only the number that changes nothing, and does not widen the result.
 template <int Identity>
 Value simplifyIdentity(Builder& builder, const Node& node) {
-  const bool commutes = node.is(ops::kAdd) || node.is(ops::kMul);
+  const bool commutes = node.is(Trait::Commutative);
   for (size_t kept = 0; kept < (commutes ? 2 : 1); ++kept) {
     const Value& x = node.inputs[kept];
     if (x->type.elementCount() == node.outputs[0]->type.elementCount() &&

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 
 #include "ops/layers/normalize.h"
 #include "passes/arithmetic/prerequisites.h"
@@ -9,10 +8,8 @@
 namespace kiln::passes {
 
 ir::Module simplifyInference(const ir::Module& module) {
-  constexpr std::array kNorms{&ops::kBatchNorm, &ops::kLayerNorm, &ops::kRmsNorm, &ops::kGroupNorm,
-                              &ops::kInstanceNorm};
-  return rewrite(module, [&](ir::Builder& builder, const ir::Node& node) {
-    return std::ranges::count(kNorms, node.op) > 0 ? expand(builder, node) : ir::Values();
+  return rewrite(module, [](ir::Builder& builder, const ir::Node& node) {
+    return node.is(ir::Trait::Norm) ? expand(builder, node) : ir::Values();
   });
 }
 

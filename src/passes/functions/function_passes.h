@@ -29,13 +29,6 @@ ir::Module partiallyEvaluate(const ir::Module& module);
 /// Adds a `kill` after the last use of each value that is no result of its block.
 ir::Module manifestLifetimes(const ir::Module& module);
 
-/// Turns sizes that are read from tensors which turn out to be constant into numbers, and works out the types
-/// that follow from them. The types of the outputs may become more exact.
-ir::Module dynamicToStatic(const ir::Module& module);
-
-/// Checks every type and works it out again from the operators. That of an output may become more exact.
-ir::Module inferTypes(const ir::Module& module);
-
 /// Replaces each region that `chosen` accepts by its nodes.
 ir::Module dissolveRegions(const ir::Module& module, const std::function<bool(const ir::Node&)>& chosen);
 

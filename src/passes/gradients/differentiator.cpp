@@ -90,14 +90,19 @@ Contributions Differentiator::throughNode(Builder& builder, const Node& node, co
   if (node.is(kLoop)) return throughLoop(*this, builder, node, seeds, active);
   if (node.is(kCall)) return throughCall(builder, node, seeds, active);
   if (ops::hasGradient(*node.op)) return throughRule(builder, node, seeds.front(), active);
-  if (node.op->expand == nullptr) refuse(node, "it has no gradient rule");
+
   return throughExpansion(builder, node, seeds, active);
 }
 
 Contributions Differentiator::throughExpansion(Builder& builder, const Node& node, const Values& seeds,
                                                const Active& active) {
   Builder steps(&builder);
-  const Values results = expand(steps, node);
+  Values results;
+  try {
+    results = node.op->expand != nullptr ? expand(steps, node) : ops::spellOutFormula(steps, node);
+  } catch (const ModelError& error) {
+    refuse(node, error.what());
+  }
   const Values sources = activeUses(node, active);
   return {sources, backpropagate(builder, steps.finish({}, results), seeds, sources)};
 }

@@ -54,22 +54,21 @@ std::optional<double> fillOf(const Builder& builder, const Value& value) {
   return repeatedElement(source);
 }
 
-bool keepsFill(const Node& node) {
-  return node.is(ops::kReshape) || node.is(ops::kTranspose) || node.is(ops::kSlice) ||
-         node.is(ops::kBroadcastTo) || node.is(ops::kCast);
-}
-
 Value simplify(Builder& builder, const Node& node, const ValueSet& signedValues) {
   const Type& type = node.outputs[0]->type;
-  if (keepsFill(node)) {
+  const bool keepsFill = node.is(Trait::View) || node.is(ops::kCast);
+  // One that has indices stays, since they may be out of range.
+  const bool keepsZeros =
+      node.is(Trait::Linear) && node.inputs.size() == 1 && !signedValues.contains(node.outputs[0]);
+  if (keepsFill || keepsZeros) {
     const auto fill = fillOf(builder, node.inputs[0]);
-    return fill ? ops::filled(builder, type, *fill) : nullptr;
+    return fill && (keepsFill || *fill == 0) ? ops::filled(builder, type, *fill) : nullptr;
   }
-  const bool commutes = node.is(ops::kAdd) || node.is(ops::kMul);
-  if (!commutes && !node.is(ops::kSub) && !node.is(ops::kDiv)) return nullptr;
+  if (!node.is(ops::kAdd) && !node.is(ops::kSub) && !node.is(ops::kMul) && !node.is(ops::kDiv))
+    return nullptr;
   if (node.is(ops::kAdd) && isFloat(type.dtype) && signedValues.contains(node.outputs[0])) return nullptr;
   const double neutral = node.is(ops::kAdd) || node.is(ops::kSub) ? 0 : 1;
-  for (size_t side = commutes ? 0 : 1; side < 2; ++side) {
+  for (size_t side = node.is(Trait::Commutative) ? 0 : 1; side < 2; ++side) {
     if (fillOf(builder, node.inputs[side]) != neutral) continue;
     const Value& other = node.inputs[1 - side];
     return other->type == type ? other : ops::broadcastTo(builder, other, type.shape);

@@ -1,15 +1,12 @@
 #include "ops/movement/movement.h"
 
 #include <algorithm>
-#include <array>
 
 #include "ops/common/constants.h"
 #include "ops/elementwise/activation.h"
 #include "ops/elementwise/elementwise.h"
-#include "ops/indexing/gather.h"
 #include "ops/movement/concat.h"
 #include "ops/movement/pad.h"
-#include "ops/movement/views.h"
 #include "ops/windows/pool.h"
 #include "passes/integer/steps.h"
 #include "sym/bounds.h"
@@ -18,10 +15,6 @@ namespace kiln::passes::integer {
 namespace {
 
 using namespace ir;
-
-constexpr std::array kPickers{&ops::kReshape,    &ops::kTranspose,  &ops::kSlice,         &ops::kBroadcastTo,
-                              &ops::kRepeatEach, &ops::kPadReflect, &ops::kPadEdge,       &ops::kPadWrap,
-                              &ops::kGather,     &ops::kGatherNd,   &ops::kGatherElements};
 
 /// The node's operator on other data.
 Value applyTo(Builder& builder, const Node& node, const Value& data) {
@@ -71,7 +64,7 @@ Value moveIntegers(Builder& builder, const Node& node) {
   const auto x = asDequantized(builder, node.inputs[0]);
   if (!x) return nullptr;
   if (!x->isPerTensor()) return node.is(ops::kTranspose) ? transposeAll(builder, node, *x) : nullptr;
-  if (std::ranges::count(kPickers, node.op) > 0) return x->apply(builder, applyTo(builder, node, x->data));
+  if (node.is(Trait::Picks)) return x->apply(builder, applyTo(builder, node, x->data));
   if (!x->ordinaryScale()) return nullptr;
   if (node.is(ops::kConcat)) return concatenate(builder, node, *x);
   if (node.is(ops::kRelu)) return x->apply(builder, ops::maximum(builder, x->data, x->zero));

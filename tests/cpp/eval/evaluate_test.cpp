@@ -113,7 +113,7 @@ ir::Routine histogram(ir::Call& call) {
 }
 
 TEST_F(Evaluate, RunsRoutines) {
-  static const ir::Op kHistogram{.name = "histogram", .routine = histogram};
+  static const ir::Op kHistogram{.name = "histogram", .operands = {"x"}, .routine = histogram};
   EXPECT_TRUE(gives(add(kHistogram, {input(integers({5}, {2, 0, 2, -1, 1}))}), integers({3}, {1, 0, 2})));
   EXPECT_THAT(runError(add(kHistogram, {input(integers({1}, {3}))})),
               HasSubstr("out of range: 3 for size 3"));
@@ -126,7 +126,7 @@ ir::Compute prefixSums(ir::Call& call) {
 }
 
 TEST_F(Evaluate, AReductionMayDependOnTheOutputIndex) {
-  static const ir::Op kPrefixSums{"prefix_sums", prefixSums};
+  static const ir::Op kPrefixSums{.name = "prefix_sums", .operands = {"x"}, .compute = prefixSums};
   EXPECT_TRUE(gives(add(kPrefixSums, {input(counting({4}, 1))}), floats({4}, {1, 3, 6, 10})));
 }
 

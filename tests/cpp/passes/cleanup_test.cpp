@@ -113,9 +113,10 @@ TEST_F(ExpandComposites, KeepsTheOrigin) {
 }
 
 TEST_F(ExpandComposites, ReachesCompositesInsideComposites) {
-  static const ir::Op kOuter{.name = "outer", .expand = [](ir::Builder& builder, ir::Call& call) {
-                               return ir::Values{ops::softmax(builder, call[0], {0})};
-                             }};
+  static const ir::Op kOuter{
+      .name = "outer", .operands = {"x"}, .expand = [](ir::Builder& builder, ir::Call& call) {
+        return ir::Values{ops::softmax(builder, call[0], {0})};
+      }};
   EXPECT_EQ(operatorsAfter(passes::expandComposites, {add(kOuter, {input(counting({3}))})}),
             "reduce_max sub exp reduce_sum div");
 }

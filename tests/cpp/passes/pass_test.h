@@ -2,6 +2,7 @@
 
 #include "../common/graphs.h"
 #include "ir/printer.h"
+#include "passes/arithmetic/arithmetic_passes.h"
 #include "passes/cleanup/cleanup_passes.h"
 
 namespace kiln::test {

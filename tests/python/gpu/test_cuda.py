@@ -9,13 +9,14 @@ import pytest
 
 import tensorkiln as kiln
 from gpu.cases import CASES
+from helpers.declared import subject_of
 from helpers.gpu_check import Build, need_nvrtc, run_command, with_tf32
 from helpers.schedule_graph import Graph
 from helpers.tiny_models import DTYPES, dense
 from tensorkiln import ops
 from tensorkiln._driver.nvrtc import find_packaged
 
-SCALAR_FUNCTIONS = [name for name in ops.__all__ if hasattr(ops._elementwise, name)]
+SCALAR_FUNCTIONS = [name for name in ops.__all__ if subject_of(name) in ("Elementwise", "Quantisation")]
 INSTRUCTIONS = {
     "wide_elementwise": [r"ld\.global\S*\.v4\.", r"st\.global\S*\.v4\."],
     "warp_reduction": [r"shfl\.sync\.bfly"],

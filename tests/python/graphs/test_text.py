@@ -28,7 +28,7 @@ def constants(*arrays):
 
 def test_every_operator_is_in_the_table():
     sources = "".join(path.read_text() for path in (ROOT / "src").rglob("*.cpp") if path.parent.name != "ir")
-    defined = re.findall(r'\bOp k\w+\{\s*(?:\.name = )?"(\w+)"', sources)
+    defined = re.findall(r'\bOp k\w+(?:\{\s*\.name =| =[^;"]*?\()\s*"(\w+)"', sources)
     assert len(defined) > 100
     assert sorted(_compiler.operator_names()) == sorted(defined)
 

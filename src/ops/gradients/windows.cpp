@@ -1,9 +1,11 @@
+#include "ops/gradients/windows.h"
+
 #include <algorithm>
 
 #include "ops/algebra/matmul.h"
 #include "ops/common/axes.h"
 #include "ops/common/formulas.h"
-#include "ops/gradients/rules.h"
+#include "ops/gradients/backward.h"
 #include "ops/indexing/scatter.h"
 #include "ops/movement/concat.h"
 #include "ops/movement/movement.h"
@@ -12,9 +14,7 @@
 #include "ops/windows/neighbours.h"
 #include "ops/windows/pool.h"
 
-// Matrix products, and whatever moves a window.
-
-namespace kiln::ops::gradients {
+namespace kiln::ops {
 namespace {
 
 using namespace ir;
@@ -22,43 +22,6 @@ using sym::Expr;
 using sym::Exprs;
 
 constexpr int64_t kImageChannels = 3;
-
-/// Exchanges `axis` with the next one.
-Value swapped(Builder& builder, const Value& x, int64_t axis) {
-  Integers permutation = axisRange(0, x->type.rank());
-  axis = normalizeAxis(axis, x->type.rank());
-  std::swap(permutation[axis], permutation[axis + 1]);
-  return transpose(builder, x, permutation);
-}
-
-Value reshaped(Builder& builder, const Value& x, const Shape& shape) {
-  return x->type.shape == shape ? x : reshape(builder, x, shape);
-}
-
-Value asRows(Builder& builder, const Value& x) {
-  const std::span shape(x->type.shape);
-  return reshaped(builder, x, {sym::product(shape.first(shape.size() - 1)), shape.back()});
-}
-
-Value ofMatMul(const Backward& b) {
-  Builder& builder = b.builder;
-  Value g = b.gradient;
-  Value left = cast(builder, b.node.inputs[0], g->type.dtype);
-  Value right = cast(builder, b.node.inputs[1], g->type.dtype);
-  if (right->type.rank() == 1) {
-    right = unsqueeze(builder, right, {-1});
-    g = unsqueeze(builder, g, {-1});
-  }
-  if (left->type.rank() == 1) {
-    left = unsqueeze(builder, left, {0});
-    g = unsqueeze(builder, g, {-2});
-  }
-  if (b.position == 0) return matmul(builder, g, swapped(builder, right, -2));
-  if (right->type.rank() > 2) return matmul(builder, swapped(builder, left, -2), g);
-  // One product over all rows, rather than one for each batch and a sum of those.
-  const Value columns = swapped(builder, asRows(builder, left), 0);
-  return reshaped(builder, matmul(builder, columns, asRows(builder, g)), b.shape());
-}
 
 Window windowOf(const Backward& b) { return Window::of(b.node.attributes, b.node.inputs[0]->type); }
 Exprs spatial(const Shape& shape) { return {shape.begin() + 2, shape.end()}; }
@@ -109,6 +72,22 @@ Value imageGradient(const Backward& b) {
   return foldPatches(b.builder, patches, spatial(b.shape()), spatial(kernel), windowOf(b));
 }
 
+/// Gives each element of `g` to every tap of its window.
+Value spread(const Backward& b, const Value& g) {
+  Builder& builder = b.builder;
+  const Shape& shape = b.shape();
+  const int64_t channels = std::max<int64_t>(shape[1].constant().value_or(1), 1);
+  const Expr batch = shape[0] * sym::floorDiv(shape[1], channels);
+  const auto& taps = b.attribute<Integers>("kernel");
+  const Shape kernel = prepend(channels, 1, {taps.begin(), taps.end()});
+  const Value planes = reshaped(builder, g, prepend(batch, channels, spatial(g->type.shape)));
+  const Value sums = convTranspose(builder, planes, filled(builder, {g->type.dtype, kernel}, 1), nullptr,
+                                   exactly(windowOf(b), shape, kernel, g->type.shape), channels);
+  return reshaped(builder, sums, shape);
+}
+
+}  // namespace
+
 Value ofConv(const Backward& b) {
   if (b.position == 2) return biasGradient(b);
   if (b.position == 1) return weightGradient(b, b.node.inputs[0], b.gradient);
@@ -138,20 +117,6 @@ Value ofFoldPatches(const Backward& b) {
   const Value planes = reshape(builder, b.gradient, prepend(image[0] * image[1], 1, spatial(image)));
   return reshape(builder, conv(builder, planes, picks, nullptr, Window::of(b.node.attributes, planes->type)),
                  b.shape());
-}
-
-/// Gives each element of `g` to every tap of its window.
-Value spread(const Backward& b, const Value& g) {
-  Builder& builder = b.builder;
-  const Shape& shape = b.shape();
-  const int64_t channels = std::max<int64_t>(shape[1].constant().value_or(1), 1);
-  const Expr batch = shape[0] * sym::floorDiv(shape[1], channels);
-  const auto& taps = b.attribute<Integers>("kernel");
-  const Shape kernel = prepend(channels, 1, {taps.begin(), taps.end()});
-  const Value planes = reshaped(builder, g, prepend(batch, channels, spatial(g->type.shape)));
-  const Value sums = convTranspose(builder, planes, filled(builder, {g->type.dtype, kernel}, 1), nullptr,
-                                   exactly(windowOf(b), shape, kernel, g->type.shape), channels);
-  return reshaped(builder, sums, shape);
 }
 
 Value ofSumPool(const Backward& b) { return spread(b, b.gradient); }
@@ -197,21 +162,4 @@ Value ofLocalResponseNorm(const Backward& b) {
   return direct - b.x() * sumAround(b.g() * b.y() / base, size / 2) * (2 * alpha * beta);
 }
 
-}  // namespace
-
-Rules productRules() {
-  return {
-      {&kMatMul, ofMatMul},
-      {&kWideningMatMul, ofMatMul},
-      {&kMixedMatMul, ofMatMul},
-      {&kConv, ofConv},
-      {&kConvTranspose, ofConvTranspose},
-      {&kSumPool, ofSumPool},
-      {&kAvgPool, ofAvgPool},
-      {&kLocalResponseNorm, ofLocalResponseNorm},
-      {&kMaxPool, ofMaxPool},
-      {&kFoldPatches, ofFoldPatches},
-  };
-}
-
-}  // namespace kiln::ops::gradients
+}  // namespace kiln::ops
