@@ -72,13 +72,20 @@ Value ByteColumns::load(const Rows& rows, int64_t output, int64_t tap) const {
 Value ByteColumns::interleave(std::vector<Value> rows) const {
   const int64_t last = std::ssize(rows) - 1;
   rows.resize(kBytesPerWord, w_->integer({rows[0].type.dtype, lanes_}, 0));
-  std::vector<int64_t> both(2L * lanes_);
-  std::iota(both.begin(), both.end(), 0);
+  const auto joined = [&](Value first, Value second) {
+    std::vector<int64_t> both(2L * first.type.lanes);
+    std::iota(both.begin(), both.end(), 0);
+    return w_->shuffle(first, second, std::move(both));
+  };
+  // With both halves at full width, LLVM finds one permutation of two registers and inserts nothing more.
+  const Value zeros = w_->integer({rows[0].type.dtype, 2 * lanes_}, 0);
   std::vector<int64_t> order;
-  for (int64_t i = 0; i < int64_t{kBytesPerWord} * lanes_; ++i)
-    order.push_back(std::min(i % kBytesPerWord, last) * lanes_ + i / kBytesPerWord);
-  const Value low = w_->shuffle(rows[0], rows[1], both);
-  return w_->shuffle(low, w_->shuffle(rows[2], rows[3], both), std::move(order));
+  for (int64_t i = 0; i < int64_t{kBytesPerWord} * lanes_; ++i) {
+    const int64_t row = std::min(i % kBytesPerWord, last);
+    order.push_back((row / 2 * kBytesPerWord + row % 2) * lanes_ + i / kBytesPerWord);
+  }
+  return w_->shuffle(joined(joined(rows[0], rows[1]), zeros), joined(joined(rows[2], rows[3]), zeros),
+                     std::move(order));
 }
 
 }  // namespace kiln::schedule::cpu
