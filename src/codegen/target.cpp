@@ -3,6 +3,7 @@
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/TargetParser/Host.h>
 #include <llvm/TargetParser/X86TargetParser.h>
@@ -36,6 +37,10 @@ const llvm::Target& backEndOf(const std::string& architecture) {
     LLVMInitializeAArch64Target();
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
+    // That pass regroups the additions of an unrolled integer tile, whose sums then no longer fit the
+    // registers.
+    llvm::cl::Option* combiner = llvm::cl::getRegisteredOptions().lookup("x86-machine-combiner");
+    if (combiner != nullptr) combiner->addOccurrence(0, combiner->ArgStr, "false");
   });
   std::string problem;
   const llvm::Target* backEnd = llvm::TargetRegistry::lookupTarget(tripleOf(architecture), problem);
