@@ -164,6 +164,16 @@ def test_lazy_keeps_nan_and_the_sign_that_a_division_shows():
     np.testing.assert_equal(np.add(kiln.compile(module)(given), 0), np.add(expected, 0))
 
 
+def test_lazy_takes_zeros_through_what_is_linear():
+    b = kiln.Builder()
+    zeros, ones = (b.full([2, 3], fill, "float32") for fill in (0, 1))
+    results = ops.cum_sum(zeros), ops.reduce_sum(ones), 1 / ops.neg(zeros)
+    module = kiln.passes.lazy_gradient_init(b.finish(results))
+    assert "cum_sum" not in str(module)
+    totals, count, infinities = kiln.interpret(module, {})
+    assert not totals.any() and count == 6 and (infinities == -np.inf).all()
+
+
 def test_lazy_drops_the_seed_of_a_gradient():
     b = kiln.Builder()
     module = kiln.passes.lazy_gradient_init(gradient(b.finish(ops.sin(b.input("x", "float32", ["n"])))))
