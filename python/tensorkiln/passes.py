@@ -31,6 +31,11 @@ def annotate_target(
     return _run("annotate_target", module, backend=backend, claims=claims)
 
 
+def backward_fold_scale_axis(module: _Module) -> _Module:
+    """Moves a channel scale after a convolution or matrix product into its constant weights."""
+    return _run("backward_fold_scale_axis", module)
+
+
 def combine_parallel_batch_matmul(module: _Module, min_num_branches: int = 3) -> _Module:
     """Makes one product of batched products that share their left operand, and slices its result."""
     return _run("combine_parallel_batch_matmul", module, min_num_branches=min_num_branches)
@@ -117,7 +122,7 @@ def forward_fold_scale_axis(module: _Module) -> _Module:
 
 
 def fuse_ops(module: _Module, max_depth: int = 256) -> _Module:
-    """Gathers the nodes that can share a kernel into fused regions of at most `max_depth` nodes."""
+    """Shows the groups that the compiler fuses, as regions of at most `max_depth` nodes."""
     return _run("fuse_ops", module, max_depth=max_depth)
 
 

@@ -1,10 +1,10 @@
 #include "bindings/passes.h"
 
 #include "bindings/convert.h"
+#include "driver/pass_table.h"
 #include "ir/verifier.h"
 #include "ops/table.h"
 #include "passes/regions/region_passes.h"
-#include "passes/table.h"
 
 namespace kiln::bindings {
 namespace {
@@ -46,7 +46,7 @@ const char* read(nb::handle given, Names& value) {
 }
 
 ir::Module runPass(const ir::Module& module, nb::handle name, const nb::dict& given) {
-  const passes::NamedPass& pass = passes::passNamed(textFromPython(name));
+  const passes::NamedPass& pass = driver::passNamed(textFromPython(name));
   passes::Options options;
   for (const auto item : given) {
     const std::string key = textFromPython(item.first);
@@ -81,7 +81,7 @@ struct OptionToPython {
 
 nb::dict passDefaults() {
   nb::dict table;
-  for (const passes::NamedPass& pass : passes::allPasses()) {
+  for (const passes::NamedPass& pass : driver::allPasses()) {
     const nb::dict defaults;
     for (const auto& [name, value] : pass.defaults)
       defaults[toPython(name)] = std::visit(OptionToPython(), value);

@@ -2,6 +2,7 @@
 
 #include "cli/model_files.h"
 #include "cli/passes.h"
+#include "driver/pass_table.h"
 #include "ir/printer.h"
 #include "passes/options.h"
 #include "support/atomic_file.h"
@@ -14,7 +15,7 @@ namespace {
 void listPasses(bool asJson) {
   Json list = Json::array();
   std::vector<std::vector<std::string>> rows;
-  for (const passes::NamedPass& pass : passes::allPasses()) {
+  for (const passes::NamedPass& pass : driver::allPasses()) {
     const std::string options = toString(pass.defaults);
     list.push_back({{"name", pass.name}, {"summary", pass.summary}, {"defaults", options}});
     rows.push_back({std::string(pass.name), std::string(pass.summary)});

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <climits>
 
+#include "driver/pass_table.h"
 #include "eval/widening.h"
 #include "ir/verifier.h"
 #include "ops/opaque.h"
@@ -13,7 +14,6 @@
 #include "passes/cleanup/cleanup_passes.h"
 #include "passes/functions/function_passes.h"
 #include "passes/options.h"
-#include "passes/table.h"
 #include "support/progress.h"
 
 namespace kiln::driver {
@@ -53,7 +53,7 @@ constexpr std::array kPipeline{
     Stage{"simplify_expr", 2},
     Stage{"eliminate_common_subexpr", 2},
     Stage{"fold_explicit_padding", 2},
-    Stage{"fold_scale_axis", kOnRequest, passes::foldScaleAxis},
+    Stage{"fold_scale_axis", kOnRequest},
     Stage{"combine_parallel_dense", 3, widenDenseLayers, Devices::Gpus},
     Stage{"combine_parallel_conv2d", 4},
     Stage{"combine_parallel_dense", 4},
@@ -73,15 +73,15 @@ const Stage* findStage(std::string_view name) {
 
 bool hasPlace(std::string_view name) { return name == kFusion || findStage(name) != nullptr; }
 
-const passes::NamedPass& passNamed(std::string_view name) {
+const passes::NamedPass& passAmongStages(std::string_view name) {
   std::vector<std::string_view> stages;
   for (const Stage& stage : kPipeline) stages.push_back(stage.name);
-  return passes::passNamed(name, stages);
+  return passNamed(name, stages);
 }
 
 Step stepOf(const Stage& stage) {
   if (stage.pass != nullptr) return {std::string(stage.name), stage.pass};
-  const passes::NamedPass& pass = passNamed(stage.name);
+  const passes::NamedPass& pass = passAmongStages(stage.name);
   return {std::string(stage.name),
           [&pass](const ir::Module& module) { return pass.function(module, pass.defaults); }};
 }
@@ -102,7 +102,7 @@ void checkCanBeDisabled(const std::string& name) {
   if (stage != nullptr && stage->fromOptLevel == kAlways) {
     throw InputError("the pass {} cannot be switched off, because code generation depends on it", name);
   }
-  if (!hasPlace(name)) passNamed(name);
+  if (!hasPlace(name)) passAmongStages(name);
 }
 
 bool isDisabled(const PassPlan& plan, std::string_view name) {
@@ -133,7 +133,7 @@ std::vector<Step> chooseSteps(int optLevel, const PassPlan& plan, bool forGpu) {
 
 Step stepNamed(std::string_view text) {
   const std::string_view name = text.substr(0, text.find(':'));
-  const passes::NamedPass& pass = passes::passNamed(name);
+  const passes::NamedPass& pass = passNamed(name);
   return {std::string(name), [&pass, options = parseOptions(pass, text)](const ir::Module& module) {
             return pass.run(module, options);
           }};

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/table.h"
+#include "passes/named_pass.h"
 
 // A pass's options on a command line.
 

@@ -38,6 +38,18 @@ ir::Module flattenAtrousConvolutions(const ir::Module& module);
 /// constant shifts, and if it is positive also relu and max_pool.
 ir::Module forwardFoldScaleAxis(const ir::Module& module);
 
+/// Folds constants, and moves a multiplication, division, addition or subtraction by a constant per output
+/// channel into the constant weights and bias of the convolution or matrix product before it, if nothing else
+/// uses that one's result. A scale passes sums of products, and if it is positive also relu and max_pool.
+ir::Module backwardFoldScaleAxis(const ir::Module& module);
+
+/// Backward, and then forward.
+ir::Module foldScaleAxis(const ir::Module& module);
+
+/// Moves moderate constant factors from the float32 operands of a matrix product to its result, where they
+/// cost nothing. Exporters scale attention's queries and keys like that.
+ir::Module sinkMatmulScales(const ir::Module& module);
+
 /// Folds constants, and gives float32 convolutions and matrix products operands and results of `dtype`; they
 /// still sum in float32. Views, pools and simple arithmetic follow where their operands are already narrow.
 /// Everything else stays, as does a node with a constant that `dtype` cannot hold.

@@ -3,7 +3,7 @@
 #include "ops/algebra/matmul.h"
 #include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
-#include "passes/cleanup/cleanup_passes.h"
+#include "passes/arithmetic/arithmetic_passes.h"
 #include "passes/common/rewriter.h"
 
 namespace kiln::passes {

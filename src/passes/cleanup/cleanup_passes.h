@@ -24,14 +24,6 @@ ir::Module foldConstants(const ir::Module& module);
 /// Expands every norm. A batch norm becomes a multiplication and an addition, which foldScaleAxis absorbs.
 ir::Module simplifyInference(const ir::Module& module);
 
-/// Moves a multiplication, addition or subtraction by a constant per output channel into the constant
-/// weights and bias of the convolution or matrix product before it, if nothing else uses that one's result.
-ir::Module foldScaleAxis(const ir::Module& module);
-
-/// Moves moderate constant factors from the float32 operands of a matrix product to its result, where they
-/// cost nothing. Exporters scale attention's queries and keys like that.
-ir::Module sinkMatmulScales(const ir::Module& module);
-
 /// Drops operators that change nothing, merges chains of reshapes, transposes, slices, broadcasts and
 /// lossless casts, and turns small constant powers into products or a square root.
 ir::Module simplifyExpressions(const ir::Module& module);

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "ir/module.h"
 
 // Rewrites of functions, function values and control flow. What cleanup_passes.h promises holds for them too.
@@ -28,9 +26,6 @@ ir::Module partiallyEvaluate(const ir::Module& module);
 
 /// Adds a `kill` after the last use of each value that is no result of its block.
 ir::Module manifestLifetimes(const ir::Module& module);
-
-/// Replaces each region that `chosen` accepts by its nodes.
-ir::Module dissolveRegions(const ir::Module& module, const std::function<bool(const ir::Node&)>& chosen);
 
 /// What `compile` starts with. Leaves no region, `kill` or function value, and only the calls that cannot
 /// be inlined, such as those of a back end's regions. Throws ModelError for a function value that is known

@@ -1,6 +1,7 @@
 #include "ir/structure.h"
 #include "passes/common/cloner.h"
-#include "passes/functions/function_passes.h"
+#include "passes/regions/region_passes.h"
+#include "passes/regions/regions.h"
 
 namespace kiln::passes {
 namespace {
@@ -25,6 +26,11 @@ class Dissolver : public Cloner {
   const Choice& chosen_;
 };
 
+bool isFused(const Node& region) {
+  const auto kind = region.attributes.find("kind");
+  return kind != region.attributes.end() && kind->second == Attribute("fused") && !isBackendRegion(region);
+}
+
 }  // namespace
 
 Module dissolveRegions(const Module& module, const Choice& chosen) {
@@ -35,5 +41,7 @@ Module dissolveRegions(const Module& module, const Choice& chosen) {
     return result;
   });
 }
+
+Module defuseOps(const Module& module) { return dissolveRegions(module, isFused); }
 
 }  // namespace kiln::passes

@@ -6,16 +6,12 @@
 #include "ir/module.h"
 
 // Rewrites that group nodes into regions. What cleanup_passes.h promises holds for them too. A region with
-// the attribute "kind" = "fused" shows what could be one kernel, and one with a "backend" is that back end's.
+// the attribute "kind" = "fused" shows a group of the fuser, and one with a "backend" is that back end's.
 
 namespace kiln::passes {
 
-constexpr int64_t kDefaultFusedDepth = 256;
-
-/// Groups from 2 to `maxDepth` nodes into a fused region with one result: views and elementwise nodes, with
-/// at most one reduction, or after one product or pool. Fused regions that are already there are formed anew.
-/// Throws InputError if `maxDepth` is below 1.
-ir::Module fuseOps(const ir::Module& module, int64_t maxDepth = kDefaultFusedDepth);
+/// Replaces each region that `chosen` accepts by its nodes.
+ir::Module dissolveRegions(const ir::Module& module, const std::function<bool(const ir::Node&)>& chosen);
 
 /// Replaces each fused region by its nodes.
 ir::Module defuseOps(const ir::Module& module);

@@ -6,6 +6,7 @@
 #include "ops/movement/concat.h"
 #include "ops/movement/movement.h"
 #include "pass_test.h"
+#include "passes/arithmetic/arithmetic_passes.h"
 
 namespace kiln::test {
 namespace {

@@ -2,6 +2,7 @@
 #include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
 #include "pass_test.h"
+#include "passes/arithmetic/arithmetic_passes.h"
 
 namespace kiln::test {
 namespace {

@@ -5,6 +5,7 @@
 #include "ops/movement/pad.h"
 #include "ops/windows/conv.h"
 #include "pass_test.h"
+#include "passes/arithmetic/arithmetic_passes.h"
 
 namespace kiln::test {
 namespace {
@@ -14,7 +15,9 @@ using ExplicitPadding = PassTest;
 class ScaleAxis : public PassTest {
  protected:
   ir::Value random(const Dims& shape) { return ir::makeConstant(noise(shape, ++seed_)); }
-  std::string fold(const ir::Values& results) { return operatorsAfter(passes::foldScaleAxis, results); }
+  std::string fold(const ir::Values& results) {
+    return operatorsAfter(passes::backwardFoldScaleAxis, results);
+  }
 
  private:
   unsigned seed_ = 0;
@@ -34,7 +37,7 @@ TEST_F(ScaleAxis, AbsorbsBatchNorm) {
   %2: f32[1, 2, 3] = add(%1, f32[2, 1]{3, 3})
   return "out" = %2
 )");
-  EXPECT_EQ(bodyOf(passes::foldScaleAxis(expanded)), R"(
+  EXPECT_EQ(bodyOf(passes::backwardFoldScaleAxis(expanded)), R"(
   %0: f32[1, 2, 3] = conv(%a, f32[2, 1, 1]{2, 30}, f32[2]{3, 3}) groups=1
   return "out" = %0
 )");

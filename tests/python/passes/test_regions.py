@@ -7,7 +7,7 @@ import pytest
 
 import tensorkiln as kiln
 from helpers.building import build, interpret, noise
-from helpers.offloading import Evaluator
+from helpers.offloading import Evaluator, inspect
 from helpers.onnx_models import assert_matches
 from helpers.rewriting import assert_rewrites, checked, constant_bytes, convolve, operators
 from tensorkiln import ops, passes
@@ -75,11 +75,39 @@ def test_fused_groups_grow_around_one_anchor():
     module = build(lambda _, x: function(ops.conv, ops.relu, ops.reduce_sum, x), x, symbolic=True)
     fused = passes.fuse_ops(module)
     groups = groups_of(fused)
-    assert groups[:5] == ["neg", "conv add relu", "conv", "conv", "add mul abs reduce_sum"]
+    assert groups[:5] == ["neg", "conv add relu", "conv", "conv add mul abs", "reduce_sum"]
     assert groups[-1] == "mul"  # The negation would be repeated for each element.
     checked(fused, oracle, x)
     defused = passes.defuse_ops(fused)
     assert checked(defused, oracle, x) == operators(module)
+
+
+def spelled_out_softmax(x):
+    powers = ops.exp(x - ops.reduce_max(x, (1,), keep_dims=True))
+    return powers / ops.reduce_sum(powers, (1,), keep_dims=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "groups"),
+    [
+        (spelled_out_softmax, ["reduce_max sub exp reduce_sum div"]),
+        (lambda x: ops.tanh(ops.softmax(-x, 1)), ["neg softmax tanh"]),
+        (lambda x: ops.relu(ops.reshape(x @ noise(16, 16), (16, 4, 4))), ["matmul reshape relu"]),
+        # The two uses index the exponential differently.
+        (lambda x: (y := ops.exp(x)) + ops.transpose(y, (1, 0)), ["exp", "transpose add"]),
+        # No anchor's epilogue takes a part of its result.
+        (lambda x: ops.relu((x @ noise(16, 16))[:3]), ["matmul", "slice relu"]),
+    ],
+)
+def test_fused_regions_are_the_kernels(tmp_path, function, groups):
+    module = build(lambda _, x: function(x), noise(16, 16))
+    assert groups_of(passes.fuse_ops(module)) == groups
+    assert len(inspect(kiln.compile(module, opt_level=1), tmp_path)["kernels"]) == len(groups)
+
+
+def test_a_view_that_two_groups_read_stands_alone():
+    module = build(lambda _, x: (-ops.exp(view := x[1:]), abs(ops.tanh(view))), noise(4))
+    assert groups_of(passes.fuse_ops(module)) == ["slice", "exp neg", "tanh abs"]
 
 
 def test_the_depth_of_a_group_is_limited():

@@ -124,6 +124,22 @@ def test_a_scale_that_cannot_move_stays(function):
     assert forward(module) == module
 
 
+def test_each_name_has_one_meaning():
+    weights, gain = noise(3, 4, 1, 1), noise(3, 1, 1)
+    module = build(lambda _, x: ops.conv(x * SIGNED, weights) * gain, X)
+
+    def order(module):
+        return [node.operator for node in module.main.nodes]
+
+    assert order(passes.backward_fold_scale_axis(module)) == ["mul", "conv"]
+    assert order(forward(module)) == ["conv", "mul"]
+    assert order(passes.fold_scale_axis(module)) == ["conv"]
+    reports = []
+    model = kiln.compile(module, passes=["fold_scale_axis"], instrument=reports.append)
+    assert [order(report.module) for report in reports if report.name == "fold_scale_axis"] == [["conv"]]
+    np.testing.assert_allclose(model(X), convolve(X * SIGNED, weights) * gain, atol=1e-5)
+
+
 def normalised_convolution(dtype, gain):
     weights = noise(4, 4, 3, 3).astype(dtype)
     scale, bias, mean = (noise(4, seed=seed).astype(dtype) for seed in range(3))

@@ -53,6 +53,7 @@ def fake_quantized(x):
             IMAGE,
             {"nn.pad": 0},
         ),
+        ("BackwardFoldScaleAxis", lambda x: nn.conv2d(x * SCALE, FILTERS) * SCALE, IMAGE, {"multiply": 1}),
         ("FoldScaleAxis", lambda x: nn.conv2d(x, FILTERS) * SCALE, IMAGE, {"multiply": 0}),
         ("ForwardFoldScaleAxis", lambda x: nn.conv2d(x * SCALE, FILTERS), IMAGE, {"multiply": 0}),
         ("LazyGradientInit", lambda x: relay.exp(x) + relay.zeros_like(x), X, {"add": 0}),

@@ -11,7 +11,7 @@ class Entry(NamedTuple):
 
 
 PASSES = {
-    "BackwardFoldScaleAxis": Entry(3, "fold_scale_axis"),
+    "BackwardFoldScaleAxis": Entry(3, "backward_fold_scale_axis"),
     "CombineParallelBatchMatmul": Entry(4, "combine_parallel_batch_matmul", True),
     "CombineParallelConv2D": Entry(4, "combine_parallel_conv2d", True),
     "CombineParallelDense": Entry(4, "combine_parallel_dense", True),

@@ -3,6 +3,8 @@
 #include "ops/algebra/matmul.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/windows/conv.h"
+#include "passes/arithmetic/arithmetic_passes.h"
+#include "passes/arithmetic/prerequisites.h"
 #include "passes/cleanup/cleanup_passes.h"
 #include "passes/common/constants.h"
 #include "passes/common/rewriter.h"
@@ -134,8 +136,16 @@ class Folder {
   std::unordered_map<Value, Value> absorbed_;
 };
 
+Module foldStepsAfterProducts(const Module& module) { return rewrite(module, Folder(module)); }
+
 }  // namespace
 
-Module foldScaleAxis(const Module& module) { return rewrite(module, Folder(module)); }
+Module backwardFoldScaleAxis(const Module& module) {
+  // A scale that follows its product directly goes first, since that needs no copy of the steps between.
+  const Module direct = foldStepsAfterProducts(exposeChannelScales(module));
+  return foldStepsAfterProducts(foldConstants(hoistChannelScales(direct)));
+}
+
+Module foldScaleAxis(const Module& module) { return forwardFoldScaleAxis(backwardFoldScaleAxis(module)); }
 
 }  // namespace kiln::passes

@@ -2,14 +2,11 @@
 
 #include <functional>
 #include <map>
-#include <span>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "ir/module.h"
-
-// The passes that users run by name: `kiln.passes` and `kiln opt`. Their names and options never change.
 
 namespace kiln::passes {
 
@@ -25,6 +22,7 @@ struct Options : std::map<std::string, Option, std::less<>> {
   }
 };
 
+/// A pass as users run it. driver/pass_table.cpp lists them.
 struct NamedPass {
   std::string_view name;
   std::string_view summary;
@@ -37,11 +35,5 @@ struct NamedPass {
   /// Runs the pass and verifies its result. `given` replaces defaults, and must keep their kinds.
   ir::Module run(const ir::Module& module, const Options& given = {}) const;
 };
-
-/// In the order of their names.
-std::span<const NamedPass> allPasses();
-
-/// Throws an InputError that lists the near matches, among the passes and the caller's `otherNames`.
-const NamedPass& passNamed(std::string_view name, std::vector<std::string_view> otherNames = {});
 
 }  // namespace kiln::passes

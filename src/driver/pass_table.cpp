@@ -1,10 +1,9 @@
-#include "passes/table.h"
+#include "driver/pass_table.h"
 
 #include <algorithm>
 
-#include "ir/verifier.h"
+#include "driver/fuse_ops.h"
 #include "passes/arithmetic/arithmetic_passes.h"
-#include "passes/arithmetic/prerequisites.h"
 #include "passes/cleanup/cleanup_passes.h"
 #include "passes/functions/function_passes.h"
 #include "passes/gradients/gradient_passes.h"
@@ -12,49 +11,48 @@
 #include "passes/regions/region_passes.h"
 #include "support/spelling.h"
 
-namespace kiln::passes {
+namespace kiln::driver {
 namespace {
 
 using ir::Module;
+using passes::NamedPass;
 
 /// For a pass without options.
 auto plain(Module (*pass)(const Module&)) {
-  return [pass](const Module& module, const Options&) { return pass(module); };
-}
-
-Module foldScalesBothWays(const Module& module) {
-  // A scale that follows its product directly goes first, since that needs no copy of the steps between.
-  const Module direct = foldScaleAxis(exposeChannelScales(module));
-  return forwardFoldScaleAxis(foldScaleAxis(foldConstants(hoistChannelScales(direct))));
+  return [pass](const Module& module, const passes::Options&) { return pass(module); };
 }
 
 std::vector<NamedPass> listPasses() {
+  using namespace passes;
   return {
       {"annotate_target",
        "Puts each node that a back end claims into a region",
-       [](const Module& module, const Options& options) {
+       [](const Module& module, const passes::Options& options) {
          return annotateTarget(module, options.get<std::string>("backend"),
                                claimByName(options.get<Names>("claims")));
        },
        {{"backend", std::string("blas")}, {"claims", Names{"matmul:float32"}}}},
 
+      {"backward_fold_scale_axis", "Moves a channel scale after a product into its weights",
+       plain(backwardFoldScaleAxis)},
+
       {"combine_parallel_batch_matmul",
        "Makes one product of the batched products of one input",
-       [](const Module& module, const Options& options) {
+       [](const Module& module, const passes::Options& options) {
          return combineParallelBatchMatmuls(module, options.get<int64_t>("min_num_branches"));
        },
        {{"min_num_branches", kDefaultLeastBranches}}},
 
       {"combine_parallel_conv2d",
        "Makes one convolution of the like convolutions of one input",
-       [](const Module& module, const Options& options) {
+       [](const Module& module, const passes::Options& options) {
          return combineParallelConvolutions(module, options.get<int64_t>("min_num_branches"));
        },
        {{"min_num_branches", kDefaultLeastBranches}}},
 
       {"combine_parallel_dense",
        "Makes one product of the dense layers of one input",
-       [](const Module& module, const Options& options) {
+       [](const Module& module, const passes::Options& options) {
          return combineParallelDense(module, options.get<int64_t>("min_num_branches"),
                                      options.get<bool>("to_batch"));
        },
@@ -104,14 +102,14 @@ std::vector<NamedPass> listPasses() {
        plain(foldExplicitPadding)},
 
       {"fold_scale_axis", "Moves channel scales after and before a product into its weights",
-       plain(foldScalesBothWays)},
+       plain(foldScaleAxis)},
 
       {"forward_fold_scale_axis", "Moves a channel scale before a product into its weights",
        plain(forwardFoldScaleAxis)},
 
       {"fuse_ops",
-       "Groups the nodes that can share a kernel into regions",
-       [](const Module& module, const Options& options) {
+       "Shows the compiler's groups of fused nodes as regions",
+       [](const Module& module, const passes::Options& options) {
          return fuseOps(module, options.get<int64_t>("max_depth"));
        },
        {{"max_depth", kDefaultFusedDepth}}},
@@ -129,7 +127,7 @@ std::vector<NamedPass> listPasses() {
 
       {"to_mixed_precision",
        "Gives products 16-bit operands and results",
-       [](const Module& module, const Options& options) {
+       [](const Module& module, const passes::Options& options) {
          return toMixedPrecision(module, options.get<DType>("dtype"));
        },
        {{"dtype", DType::F16}}},
@@ -137,28 +135,6 @@ std::vector<NamedPass> listPasses() {
 }
 
 }  // namespace
-
-const Option& NamedPass::defaultOf(std::string_view option) const {
-  if (const auto found = defaults.find(option); found != defaults.end()) return found->second;
-  std::string known;
-  for (const auto& [other, value] : defaults) known += (known.empty() ? "" : ", ") + other;
-  throw InputError("{} has no option {}; it has {}", name, quote(option), known.empty() ? "none" : known);
-}
-
-Module NamedPass::run(const Module& module, const Options& given) const {
-  Options options = defaults;
-  for (const auto& [option, value] : given) {
-    ensure(defaultOf(option).index() == value.index(), "an option of a pass has the wrong kind");
-    options[option] = value;
-  }
-  Module result = function(module, options);
-  try {
-    verify(result);
-  } catch (const InternalError& error) {
-    throw InternalError("after the pass {}: {}", name, error.what());
-  }
-  return result;
-}
 
 std::span<const NamedPass> allPasses() {
   static const std::vector<NamedPass> kPasses = [] {
@@ -178,4 +154,4 @@ const NamedPass& passNamed(std::string_view name, std::vector<std::string_view> 
                    suggestion(name, otherNames));
 }
 
-}  // namespace kiln::passes
+}  // namespace kiln::driver
