@@ -13,6 +13,7 @@ std::optional<ByteColumns> ByteColumns::of(KernelWriter& writer, const ir::Scala
                                            const Window& window, const sym::Expr& along,
                                            const sym::Exprs& across, int lanes) {
   const ir::Scalar& term = reduction->operands[0];
+  // Without the instruction the shuffles cost more than they save.
   if (!writer.machine().dotsBytes || reduction->op != ir::Arithmetic::Add ||
       term.get() == window.data.whole.get()) {
     return std::nullopt;

@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 
 #include "schedule/backend.h"
+#include "schedule/cpu/siblings.h"
 
 namespace kiln::schedule::cpu {
 namespace {
@@ -116,6 +117,18 @@ TEST_F(PlanOfProduct, FollowsTuning) {
   const TileShape tuned = planOf(128, 768, 768).shape;
   EXPECT_NE(tuned.width(), untuned.shape.width());
   EXPECT_THAT(decision.candidates[1], HasSubstr(fmt::format("tile {}x{} ", tuned.rows, tuned.width())));
+}
+
+TEST_F(PlanOfProduct, SharesALaunchAtTheJointRateOfItsUnits) {
+  Plan plan{machine, kCpuBackend, choices};
+  for (const double rate : {1, 4}) {
+    KernelWriter writer(plan);
+    writer.startTasks(2);
+    writer.noteRate(rate);
+    writer.launch("product", {}, 1000);
+  }
+  mergeLastLaunches(plan);
+  EXPECT_DOUBLE_EQ(plan.launches.back().unitRate, 2000.0 / (1000 + 250));
 }
 
 }  // namespace
