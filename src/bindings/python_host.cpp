@@ -107,8 +107,9 @@ int runCommand(const nb::list& arguments) {
 }  // namespace
 
 const cli::PythonHost* pythonHost() {
-  static const CompilerHost kHost;
-  return &kHost;
+  // Never freed, because a daemon thread may still be compiling while the process exits.
+  static const auto* const kHost = new CompilerHost;
+  return kHost;
 }
 
 frontend::UnknownConverter converterFor(nb::handle given) {
