@@ -196,16 +196,4 @@ class Builder:
         half_pixel: bool,
         /,
     ) -> Value: ...
-    def resample(
-        self,
-        x: Value,
-        axis: int,
-        coordinates: Value,
-        cubic: bool,
-        slope: float,
-        sharpness: Value,
-        reach: _Size,
-        exclude_outside: bool,
-        /,
-    ) -> Value: ...
     def fourier(self, x: Value, length: _Size, inverse: bool, one_sided: bool, /) -> Value: ...

@@ -11,7 +11,6 @@
 #include "ops/movement/movement.h"
 #include "ops/table.h"
 #include "ops/vision/regions.h"
-#include "ops/vision/resize.h"
 
 namespace kiln::bindings {
 namespace {
@@ -72,11 +71,6 @@ void bindOperators(nb::module_& module, nb::class_<Builder>& builder) {
       .def("nonzero", nonZero)
       .def("fourier", [](Builder& self, const Value& x, const sym::Expr& length, bool inverse,
                          bool oneSided) { return fourier(self, x, {length, inverse, oneSided}); })
-      .def("resample",
-           [](Builder& self, const Value& x, int64_t axis, const Value& coordinates, bool cubic, double slope,
-              const Value& sharpness, const sym::Expr& reach, bool excludeOutside) {
-             return resample(self, x, axis, coordinates, {{cubic, slope}, sharpness, reach, excludeOutside});
-           })
       .def("region_align", [](Builder& self, const Value& x, const Value& boxes, const Value& images,
                               const Integers& bins, double scale, int64_t samples, bool halfPixel) {
         return regionAlign(self, x, boxes, images, {bins, scale}, {samples, halfPixel});

@@ -10,6 +10,7 @@ namespace kiln::ops {
 // clang-format off
 extern const Family
     kArithmetic, kActivations, kSpecialFunctions, kDeterminants, kMatrixProducts, kSignalSteps,
+    kLosses, kResizes, kRotations,
     kCompactions, kGathers, kScatters, kSorts, kNormalizations, kJoins,
     kMovements, kPaddings, kViews, kOpaqueNodes, kPackedBlocks, kQuantizations,
     kReductions, kScans, kRegionPoolings, kResizeSteps, kSuppressions, kWarps,
@@ -18,6 +19,7 @@ extern const Family
 std::span<const Family* const> allFamilies() {
   static constexpr std::array kAll{
       &kArithmetic, &kActivations, &kSpecialFunctions, &kDeterminants, &kMatrixProducts, &kSignalSteps,
+      &kLosses, &kResizes, &kRotations,
       &kCompactions, &kGathers, &kScatters, &kSorts, &kNormalizations, &kJoins,
       &kMovements, &kPaddings, &kViews, &kOpaqueNodes, &kPackedBlocks, &kQuantizations,
       &kReductions, &kScans, &kRegionPoolings, &kResizeSteps, &kSuppressions, &kWarps,

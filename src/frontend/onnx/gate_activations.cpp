@@ -12,6 +12,7 @@ namespace {
 
 using ir::Builder;
 using ir::Value;
+using ops::Activation;
 
 /// Hands out the values of a list attribute in order.
 class Parameters {

@@ -1,14 +1,14 @@
 #pragma once
 
 #include "frontend/onnx/context.h"
+#include "ops/layers/recurrent.h"
 
 namespace kiln::frontend::onnx {
 
-using Activation = std::function<ir::Value(ir::Builder&, const ir::Value&)>;
-
 /// The functions that the attribute "activations" of a recurrent operator names, each with its share of
 /// "activation_alpha" and "activation_beta". There are as many for each direction as in `defaults`.
-std::vector<Activation> gateActivations(const Context& context, const std::vector<std::string_view>& defaults,
-                                        int64_t directions);
+std::vector<ops::Activation> gateActivations(const Context& context,
+                                             const std::vector<std::string_view>& defaults,
+                                             int64_t directions);
 
 }  // namespace kiln::frontend::onnx

@@ -61,9 +61,13 @@ Value deviation(Builder& builder, Call& call, const Value& variance) {
   return builder.add(kSqrt, {add(builder, variance, epsilon)});
 }
 
+Value inverseDeviation(Builder& builder, Call& call, const Value& variance) {
+  return ops::div(builder, scalar(variance->type.dtype, 1), deviation(builder, call, variance));
+}
+
 /// One division for each variance, and a multiplication for each element.
 Value divideByDeviation(Builder& builder, Call& call, const Value& x, const Value& variance) {
-  return mul(builder, x, ops::div(builder, scalar(x->type.dtype, 1), deviation(builder, call, variance)));
+  return mul(builder, x, inverseDeviation(builder, call, variance));
 }
 
 Value standardize(Builder& builder, Call& call, const Value& x, const Integers& axes) {
@@ -83,6 +87,12 @@ Values scaleAndShift(Builder& builder, Call& call, Value result) {
 Values expandLayerNorm(Builder& builder, Call& call) {
   const Value x = workingInput(builder, call, 0);
   return scaleAndShift(builder, call, standardize(builder, call, x, call.attributes.get<Integers>("axes")));
+}
+
+Values expandNormStatistics(Builder& builder, Call& call) {
+  const Moments all = moments(builder, workingInput(builder, call, 0), call.attributes.get<Integers>("axes"));
+  const Value inverse = inverseDeviation(builder, call, all.variance);
+  return {finish(builder, call, all.mean).front(), finish(builder, call, inverse).front()};
 }
 
 Values expandRmsNorm(Builder& builder, Call& call) {
@@ -174,6 +184,13 @@ const Op kLayerNorm{.name = "layer_norm",
                     .attributes = {{"axes", Takes::Axes, Integers{-1}}, {"epsilon", Takes::Real, 1e-5}},
                     .traits = Trait::Norm,
                     .expand = expandLayerNorm};
+const Op kNormStatistics{
+    .name = "norm_statistics",
+    .doc = "The mean and 1 / sqrt(variance + epsilon) of layer_norm. The axes stay, with size 1.",
+    .operands = {"x"},
+    .attributes = {{"axes", Takes::Axes, Integers{-1}}, {"epsilon", Takes::Real, 1e-5}},
+    .results = {"mean", "inverse_deviation"},
+    .expand = expandNormStatistics};
 const Op kRmsNorm{.name = "rms_norm",
                   .doc = "x / sqrt(mean(x * x) + epsilon) * scale + bias, with the mean taken over the axes.",
                   .operands = {"x", {"scale", kOptional, 1}, {"bias", kOptional}},
@@ -201,9 +218,9 @@ const Op kInstanceNorm{.name = "instance_norm",
                        .traits = Trait::Norm,
                        .expand = expandInstanceNorm};
 
-extern const Family kNormalizations{
-    "Normalisation",
-    {&kSoftmax, &kLogSoftmax, &kLayerNorm, &kRmsNorm, &kBatchNorm, &kGroupNorm, &kInstanceNorm}};
+extern const Family kNormalizations{"Normalisation",
+                                    {&kSoftmax, &kLogSoftmax, &kLayerNorm, &kNormStatistics, &kRmsNorm,
+                                     &kBatchNorm, &kGroupNorm, &kInstanceNorm}};
 
 Value softmax(Builder& builder, const Value& x, const Integers& axes) {
   return builder.add(kSoftmax, {x}, {{"axes", axes}});

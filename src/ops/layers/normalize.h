@@ -8,6 +8,7 @@
 namespace kiln::ops {
 
 extern const ir::Op kSoftmax, kLogSoftmax, kLayerNorm, kRmsNorm, kBatchNorm, kGroupNorm, kInstanceNorm;
+extern const ir::Op kNormStatistics;
 
 ir::Value softmax(ir::Builder& builder, const ir::Value& x, const ir::Integers& axes);
 ir::Value logSoftmax(ir::Builder& builder, const ir::Value& x, const ir::Integers& axes);

@@ -34,6 +34,14 @@ def test_every_operator_of_the_graph_has_a_function():
     used = {node.operator for name in CASES for node in built(name, symbolic=True)[0].walk()}
     # Pieces of ONNX's text, audio, Unique and GGUF operators, which Builder.apply reaches.
     pieces = {"count_grams", "cosine_window", "mel_filters", "sort_rows", "starts_run", "decode_blocks"}
+    # The steps that resize and resample expand into.
+    pieces |= {
+        "resize_coordinates",
+        "nearest_positions",
+        "filter_positions",
+        "filter_weights",
+        "weighted_gather",
+    }
     assert set(_compiler.operator_names()) - used == pieces | {"opaque", "widening_matmul", "mixed_matmul"}
 
 

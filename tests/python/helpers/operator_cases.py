@@ -114,6 +114,7 @@ plain("softmax", in_torch(lambda x: x.softmax(-1)), X)
 plain("log_softmax", in_torch(lambda x: x.log_softmax(0)), X, axes=0)
 plain("layer_norm", in_torch(lambda x, *rest: F.layer_norm(x, [4], *rest)), X, *CHANNELS[:2])
 plain("layer_norm", in_torch(lambda x: F.layer_norm(x, [3, 4])), CUBE, axes=(1, 2))
+plain("norm_statistics", in_torch(lambda x: torch.native_layer_norm(x, [4], None, None, 1e-5)[1:]), X)
 plain("rms_norm", in_torch(lambda x, scale: F.rms_norm(x, [4], scale, 1e-5)), X, ROW)
 plain(
     "batch_norm", in_torch(lambda x, s, b, m, v: F.batch_norm(x, m, v, s, b)), IMAGE, *CHANNELS, POSITIVE[0]
@@ -121,6 +122,27 @@ plain(
 plain("group_norm", in_torch(lambda x, s, b: F.group_norm(x, 2, s, b)), IMAGE, *CHANNELS[:2], groups=2)
 plain("instance_norm", in_torch(lambda x, s, b: F.instance_norm(x, weight=s, bias=b)), IMAGE, *CHANNELS[:2])
 plain("local_response_norm", in_torch(lambda x: F.local_response_norm(x, 3, 2.0)), IMAGE, size=3, alpha=2)
+
+
+def turned(real, imaginary, cosines, sines):
+    product = (real + 1j * imaginary) * (cosines + 1j * sines)
+    return product.real, product.imag
+
+
+plain(
+    "rotary_embedding",
+    lambda x, *angles: np.concatenate([*turned(x[:, :2], x[:, 2:4], *angles), x[:, 4:]], 1),
+    *(noise(3, 6), noise(3, 2, seed=1), noise(3, 2, seed=2)),
+)
+plain(
+    "rotary_embedding",
+    lambda x, *angles: np.stack(turned(x[..., ::2], x[..., 1::2], *angles), -1).reshape(x.shape),
+    *(CUBE, noise(3, 2, seed=1), noise(3, 2, seed=2)),
+    interleaved=True,
+)
+for options in [{}, {"reduction": "none", "ignore_index": 1}, {"ignore_index": 3}, {"reduction": "sum"}]:
+    oracle = in_torch(functools.partial(F.nll_loss, **options))
+    plain("negative_log_likelihood", oracle, X, np.array([3, 1, 0]), POSITIVE[0], **options)
 
 plain("reshape", lambda x: x.reshape(2, -1, 3), CUBE, shape=(2, -1, 3))
 plain("squeeze", np.squeeze, noise(1, 3, 1))
@@ -201,6 +223,14 @@ for sizes in [(14, 12), (5, 11)]:
     ]:
         oracle = in_torch(functools.partial(F.interpolate, size=sizes, **theirs))
         plain("resize", oracle, IMAGE, sizes=sizes, **options)
+oracle = in_torch(lambda x: F.interpolate(x, (14, 12), mode="bicubic", antialias=True))
+plain("resize", oracle, IMAGE, sizes=(14, 12), mode="cubic", cubic_slope=-0.5, exclude_outside=True)
+plain(
+    "resample",
+    lambda x, places: np.array([np.interp(places, range(4), row) for row in x], x.dtype),
+    *(X, np.float32([-1, 0.25, 1.5, 2.75, 7])),
+    axis=1,
+)
 plain(
     "grid_sample",
     in_torch(lambda x, grid: F.grid_sample(x, grid, align_corners=False)),

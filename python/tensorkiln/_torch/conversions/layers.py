@@ -79,13 +79,8 @@ def _convolution(
 
 def _statistics(call: Call, x: Value, axes: Sequence[int], epsilon: float) -> list[Value]:
     """The mean and the reciprocal deviation, which follow a normalisation's result. Few models use them."""
-    x = as_dtype(x, working_type(dtype_of(x)))
-    mean = ops.reduce_mean(x, axes, keep_dims=True)
-    centered = x - mean
-    variance = ops.reduce_mean(centered * centered, axes, keep_dims=True)
-    reciprocal = ops.rsqrt(variance + epsilon)
-    shape = call.shape_of(call.node.meta["val"][1])
-    return [ops.reshape(mean, shape), ops.reshape(reciprocal, shape)]
+    statistics = ops.norm_statistics(as_dtype(x, working_type(dtype_of(x))), axes, epsilon)
+    return [ops.reshape(each, call.shape_of(call.node.meta["val"][1])) for each in statistics]
 
 
 def _scale_and_bias(x: Value, scale: Value | None, bias: Value | None) -> tuple[Value, Value]:

@@ -72,15 +72,11 @@ def _average_pool(
     return _like_input(call, ops.avg_pool(x, **pooling, count_padding=count_padding))
 
 
-def _adaptive_windows(call: Call, size: Size, count: Size) -> tuple[Value, Value, Value]:
-    """Columns of starts and ends, and rows of positions that begin at the starts and cover the windows.
-
-    Window i runs from floor(i * size / count) to ceil((i + 1) * size / count).
-    """
-    scaled = ops.reshape(call.builder.iota(count), [count, 1]) * size
-    starts = scaled / count
-    ends = (scaled + (size + count - 1)) / count
-    return starts, ends, starts + call.builder.iota(size // count + 2)
+def _adaptive_windows(call: Call, size: Size, count: Size) -> Value:
+    """Row i runs from floor(i * size / count) to ceil((i + 1) * size / count), and repeats its end."""
+    scaled = ops.unsqueeze(call.builder.iota(count), 1) * size
+    starts, ends = scaled / count, (scaled + (size + count - 1)) / count
+    return ops.min(starts + call.builder.iota(size // count + 2), ends - 1)
 
 
 def _even_kernel(rank: int, call: Call, x: Value) -> list[Size]:
@@ -100,8 +96,7 @@ def _adaptive_max_pool(rank: int, call: Call, x: Value, _sizes: object) -> list[
     positions = ops.broadcast_to(ops.reshape(call.builder.iota(math.prod(spatial)), spatial), x.shape)
     # The last axis goes first, so that the first of equal maxima is the first in row-major order.
     for axis in reversed(range(x.ndim - rank, x.ndim)):
-        _, ends, taps = _adaptive_windows(call, x.shape[axis], call.shape[axis])
-        taps = ops.min(taps, ends - 1)
+        taps = _adaptive_windows(call, x.shape[axis], call.shape[axis])
         windows = ops.gather(x, taps, axis)
         best = ops.arg_max(windows, axis + 1, keep_dims=True)
         x = ops.reduce_max(windows, [axis + 1])

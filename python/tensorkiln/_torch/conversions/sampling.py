@@ -9,9 +9,8 @@ from torch._prims_common import is_contiguous_for_memory_format_or_false
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ... import ops
-from ..._compiler import Builder as Native
 from ..._compiler import size_max, size_min
-from ..._graph.step import dtype_of, native
+from ..._graph.step import dtype_of
 from ..._graph.types import Size, is_float
 from ..._graph.value import Value
 from ..._support.errors import ModelError
@@ -19,7 +18,6 @@ from ..call import Call, converts
 from ..tensors import as_dtype, equals
 
 _MODES, _PADDINGS = ("linear", "nearest", "cubic"), ("zeros", "border", "reflection")
-_SLOPE = -0.75
 _ANTIALIASED_SLOPE = -0.5
 # The largest height plus width of a result that PyTorch takes for small.
 SMALL_IMAGE = 128
@@ -98,7 +96,7 @@ def _interpolate(
 ) -> Value:
     if not is_float(dtype_of(x)):
         raise ModelError(f"interpolates {dtype_of(x)}, but only floats are supported")
-    x, radius = call.promoted(x), 2 if cubic else 1
+    x = call.promoted(x)
     for axis, factor in _by_axis(x, factors):
         old, new = x.shape[axis], call.shape[axis]
         # Only plain bicubic interpolation heeds a factor that leaves the size as it is.
@@ -114,16 +112,12 @@ def _interpolate(
         half = 0 if align_corners and not antialias else 0.5
         centres = as_dtype(call.builder.iota(new), dtype_of(x)) + half
         coordinates = centres * step - half
+        options: dict[str, Any] = {}
         if antialias:
-            sharpness = 1 / ops.max(step, 1)
-            reach = radius * (old // size_max(new - 1, 1) + 1) + 1
-            x = native(
-                Native.resample, x, axis, coordinates, cubic, _ANTIALIASED_SLOPE, sharpness, reach, True
-            )
-        else:
-            x = native(
-                Native.resample, x, axis, coordinates, cubic, _SLOPE, as_dtype(1, dtype_of(x)), radius, False
-            )
+            options = {"cubic_slope": _ANTIALIASED_SLOPE, "exclude_outside": True}
+            options["sharpness"] = 1 / ops.max(step, 1)
+            options["reach"] = (2 if cubic else 1) * (old // size_max(new - 1, 1) + 1) + 1
+        x = ops.resample(x, coordinates, axis, cubic=cubic, **options)
     return x
 
 

@@ -82,11 +82,10 @@ ir::Values layerNorm(Context& context) {
   const ir::Value y =
       ops::layerNorm(builder, context[0], context[1], context.optional(2), axes, epsilonOf(context));
   if (!context.wants(1) && !context.wants(2)) return {y};
-  const ops::Moments moments = ops::moments(builder, widen(builder, context[0]), axes);
-  const ir::Value deviation = builder.add(ops::kSqrt, {plus(builder, moments.variance, epsilonOf(context))});
-  const ir::Value inverse = ops::div(builder, ops::scalar(deviation->type.dtype, 1), deviation);
+  const ir::Values statistics = builder.addMany(ops::kNormStatistics, {widen(builder, context[0])},
+                                                {{"axes", axes}, {"epsilon", epsilonOf(context)}});
   const DType stash = context.dtype("stash_type", DType::F32);
-  return {y, ops::cast(builder, moments.mean, stash), ops::cast(builder, inverse, stash)};
+  return {y, ops::cast(builder, statistics[0], stash), ops::cast(builder, statistics[1], stash)};
 }
 
 ir::Value rmsNorm(Context& context) {

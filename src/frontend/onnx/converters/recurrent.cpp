@@ -13,90 +13,17 @@ namespace {
 
 using ir::Builder;
 using ir::Value;
+using ops::RecurrentCell;
 using sym::Expr;
 
 enum Slot : size_t { kData, kWeights, kRecurrence, kBias, kLengths, kInitialState, kPeepholes = 7 };
-
-/// The weights of one direction.
-struct Cell {
-  const Context& context;
-  Expr hidden;
-  /// [hidden, gates * hidden]
-  Value recurrence;
-  /// Null unless the step must add it itself.
-  Value recurrentBias;
-  Value peepholes;
-  std::span<const Activation> activations;
-
-  /// The columns of `count` gates from `first` on.
-  Value gates(Builder& builder, const Value& x, int64_t first, int64_t count = 1) const {
-    return ops::sliceAxis(builder, x, -1, first * hidden, count * hidden);
-  }
-
-  Value activate(Builder& builder, size_t function, Value x) const {
-    if (context.hasAttribute("clip")) {
-      x = ops::maximum(builder, x, ops::scalar(x->type.dtype, -context.real("clip")));
-      x = ops::minimum(builder, x, ops::scalar(x->type.dtype, context.real("clip")));
-    }
-    return activations[function](builder, x);
-  }
-};
 
 struct CellKind {
   int64_t gates;
   size_t states;
   std::vector<std::string_view> activations;
-  /// The next states, given the projected input of one time step.
-  ir::Values (*step)(Builder&, const Cell&, const Value& input, const ir::Values& states);
+  ops::RecurrentStep* step;
 };
-
-Value oneMinus(Builder& builder, const Value& x) {
-  return ops::sub(builder, ops::scalar(x->type.dtype, 1), x);
-}
-
-ir::Values simpleStep(Builder& builder, const Cell& cell, const Value& input, const ir::Values& states) {
-  return {
-      cell.activate(builder, 0, ops::add(builder, ops::matmul(builder, states[0], cell.recurrence), input))};
-}
-
-/// The gates are update, reset and candidate.
-ir::Values gruStep(Builder& builder, const Cell& cell, const Value& input, const ir::Values& states) {
-  const Value& hidden = states[0];
-  const bool resetsLast = cell.context.flag("linear_before_reset");
-  Value recurrent =
-      ops::matmul(builder, hidden, resetsLast ? cell.recurrence : cell.gates(builder, cell.recurrence, 0, 2));
-  if (cell.recurrentBias) recurrent = ops::add(builder, recurrent, cell.recurrentBias);
-  const auto gate = [&](int64_t position) {
-    const Value own = cell.gates(builder, input, position);
-    return cell.activate(builder, 0, ops::add(builder, own, cell.gates(builder, recurrent, position)));
-  };
-  const Value update = gate(0);
-  const Value reset = gate(1);
-  const Value past = resetsLast ? cell.gates(builder, recurrent, 2) : hidden;
-  Value remembered = ops::mul(builder, reset, past);
-  if (!resetsLast) remembered = ops::matmul(builder, remembered, cell.gates(builder, cell.recurrence, 2));
-  const Value candidate =
-      cell.activate(builder, 1, ops::add(builder, remembered, cell.gates(builder, input, 2)));
-  const Value kept = ops::mul(builder, update, hidden);
-  return {ops::add(builder, ops::mul(builder, oneMinus(builder, update), candidate), kept)};
-}
-
-/// The gates are input, output, forget and candidate.
-ir::Values lstmStep(Builder& builder, const Cell& cell, const Value& input, const ir::Values& states) {
-  const Value sums = ops::add(builder, ops::matmul(builder, states[0], cell.recurrence), input);
-  const auto gate = [&](int64_t position, const Value& memory) {
-    Value sum = cell.gates(builder, sums, position);
-    if (cell.peepholes)
-      sum = ops::add(builder, sum, ops::mul(builder, cell.gates(builder, cell.peepholes, position), memory));
-    return cell.activate(builder, 0, sum);
-  };
-  const Value admit = gate(0, states[1]);
-  const Value forget = cell.context.flag("input_forget") ? oneMinus(builder, admit) : gate(2, states[1]);
-  const Value admitted = ops::mul(builder, admit, cell.activate(builder, 1, cell.gates(builder, sums, 3)));
-  const Value memory = ops::add(builder, ops::mul(builder, forget, states[1]), admitted);
-  const Value output = gate(1, memory);
-  return {ops::mul(builder, output, cell.activations[2](builder, memory)), memory};
-}
 
 class Recurrence {
  public:
@@ -162,7 +89,7 @@ class Recurrence {
   }
 
   /// The input's share of all gates at all steps, as one product outside the loop.
-  Value project(int64_t direction, Cell& cell) const {
+  Value project(int64_t direction, RecurrentCell& cell) const {
     const Expr width = kind_.gates * hidden_;
     context_.ofRank(kWeights, 3);
     Value sums = ops::matmul(
@@ -172,18 +99,21 @@ class Recurrence {
     if (!biases) return sums;
     const Value own = cell.gates(builder_, biases, 0, kind_.gates);
     const Value recurrent = cell.gates(builder_, biases, kind_.gates, kind_.gates);
-    if (context_.flag("linear_before_reset")) cell.recurrentBias = recurrent;
+    if (cell.resetsLast) cell.recurrentBias = recurrent;
     return ops::add(builder_, sums, cell.recurrentBias ? own : ops::add(builder_, own, recurrent));
   }
 
   Trip run(int64_t direction) const {
     const size_t functions = kind_.activations.size();
-    Cell cell{.context = context_,
-              .hidden = hidden_,
-              .recurrence = ops::transpose(
-                  builder_, weights(kRecurrence, direction, {kind_.gates * hidden_, hidden_}), {1, 0}),
-              .peepholes = weights(kPeepholes, direction, {3 * hidden_}),
-              .activations = std::span(activations_).subspan(direction * functions, functions)};
+    RecurrentCell cell{
+        .hidden = hidden_,
+        .recurrence = ops::transpose(
+            builder_, weights(kRecurrence, direction, {kind_.gates * hidden_, hidden_}), {1, 0}),
+        .peepholes = weights(kPeepholes, direction, {3 * hidden_}),
+        .activations = std::span(activations_).subspan(direction * functions, functions),
+        .resetsLast = context_.flag("linear_before_reset"),
+        .couplesGates = context_.flag("input_forget")};
+    if (context_.hasAttribute("clip")) cell.clip = context_.real("clip");
     const Value projected = project(direction, cell);
     const Expr& steps = data_->type.shape[0];
     const bool isReversed = direction == 1 || direction_ == "reverse";
@@ -196,7 +126,7 @@ class Recurrence {
     return result;
   }
 
-  Trip step(Builder& builder, const Cell& cell, const Value& projected, const Expr& time,
+  Trip step(Builder& builder, const RecurrentCell& cell, const Value& projected, const Expr& time,
             const Data& carried) const {
     ir::Values states;
     for (const Datum& state : carried) states.push_back(tensorOf(state));
@@ -219,7 +149,7 @@ class Recurrence {
   bool isBatchFirst_;
   std::string_view direction_;
   int64_t directions_;
-  std::vector<Activation> activations_;
+  std::vector<ops::Activation> activations_;
   /// [steps, batch, features]
   Value data_;
   Expr hidden_;
@@ -233,9 +163,9 @@ Converter recurrent(CellKind kind) {
 
 Converters recurrentConverters() {
   return {
-      {"GRU", recurrent({3, 1, {"Sigmoid", "Tanh"}, gruStep})},
-      {"LSTM", recurrent({4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstmStep})},
-      {"RNN", recurrent({1, 1, {"Tanh"}, simpleStep})},
+      {"GRU", recurrent({3, 1, {"Sigmoid", "Tanh"}, ops::gruStep})},
+      {"LSTM", recurrent({4, 2, {"Sigmoid", "Tanh", "Tanh"}, ops::lstmStep})},
+      {"RNN", recurrent({1, 1, {"Tanh"}, ops::simpleStep})},
   };
 }
 

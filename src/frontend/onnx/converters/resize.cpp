@@ -1,5 +1,3 @@
-#include "ops/vision/resize.h"
-
 #include <cmath>
 
 #include "frontend/onnx/batch_change.h"
@@ -8,10 +6,9 @@
 #include "ops/common/axes.h"
 #include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
-#include "ops/indexing/gather.h"
 #include "ops/movement/concat.h"
 #include "ops/movement/movement.h"
-#include "ops/movement/views.h"
+#include "ops/vision/resizing.h"
 
 namespace kiln::frontend::onnx {
 namespace {
@@ -27,7 +24,6 @@ struct Request {
   ir::Value sizes;
   std::string_view mode;
   std::string_view transform = "asymmetric";
-  /// Empty for the old rule: down when enlarging, and up when shrinking.
   std::string_view rounding;
 };
 
@@ -58,13 +54,9 @@ class Resizer {
       const ops::AxisResize& plan = plans[i];
       if (keepsAxis(plan)) continue;
       context_.require(sym::max(plan.from - 1, -plan.to), "cannot resize an empty axis to {}", {plan.to});
-      if (const auto times = repetitions(plan)) {
-        y = ops::repeatEach(builder_, y, axes_[i], *times, plan.to);
-        continue;
-      }
       const ir::Value coordinates = coordinatesOf(plan, isCopy);
-      y = request_.mode == "nearest" ? ops::gather(builder_, y, nearest(plan, coordinates), axes_[i])
-                                     : ops::resample(builder_, y, axes_[i], coordinates, resampling(plan));
+      const ops::ResizeMethod method{request_.mode, request_.transform, request_.rounding, resampling(plan)};
+      y = ops::resizeAxis(builder_, y, axes_[i], plan, coordinates, method);
       if (crops()) cropped.emplace_back(axes_[i], coordinates);
     }
     const DType dtype = context_[0]->type.dtype;
@@ -126,7 +118,8 @@ class Resizer {
     const ir::Value listed = ops::reshape(builder_, request_.sizes, {std::ssize(axes_)});
     const sym::Exprs sizes = resizeOverBatch(context_, "the sizes", from, context_.sizes(listed));
     std::vector<ops::AxisResize> plans;
-    for (size_t i = 0; i < axes_.size(); ++i) plans.push_back(planOf(i, sizes[i], ratio(sizes[i], from[i])));
+    for (size_t i = 0; i < axes_.size(); ++i)
+      plans.push_back(planOf(i, sizes[i], ops::sizeRatio(builder_, sizes[i], from[i], working_)));
 
     const std::string_view policy =
         context_.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
@@ -140,13 +133,6 @@ class Resizer {
           context_.size(ops::add(builder_, ops::mul(builder_, scale, numberOf(plan.from)), number(0.5)));
     }
     return plans;
-  }
-
-  ir::Value ratio(const sym::Expr& to, const sym::Expr& from) const {
-    if (to == from) return number(1);
-    const auto times = sym::floorDiv(to, from).constant();
-    if (times && from * *times == to) return number(static_cast<double>(*times));
-    return ops::div(builder_, numberOf(to), numberOf(from));
   }
 
   /// 1 or 0. Then the result is the input, as in ONNX Runtime, even for a scale a little over 1.
@@ -171,32 +157,10 @@ class Resizer {
            ops::soleElement(plan.end) == 1;
   }
 
-  /// How often each element is repeated, if that is all that happens.
-  std::optional<int64_t> repetitions(const ops::AxisResize& plan) const {
-    const double scale = ops::soleElement(plan.scale).value_or(0);
-    if (request_.mode != "nearest" || scale < 1 || scale > kMaxExactScale || scale != std::floor(scale))
-      return std::nullopt;
-    const std::string_view transform = request_.transform;
-    const bool floors =
-        transform == "asymmetric" && (request_.rounding == "floor" || request_.rounding.empty());
-    const bool centres = (transform == "half_pixel" || transform == "pytorch_half_pixel") &&
-                         request_.rounding.starts_with("round");
-    return floors || centres ? std::optional(static_cast<int64_t>(scale)) : std::nullopt;
-  }
-
-  ir::Value nearest(const ops::AxisResize& plan, const ir::Value& coordinates) const {
-    const auto by = [&](std::string_view rounding) {
-      return ops::nearestPositions(builder_, coordinates, plan.from, rounding);
-    };
-    if (!request_.rounding.empty()) return by(request_.rounding);
-    const ir::Values choices{ops::less(builder_, plan.scale, number(1)), by("ceil"), by("floor")};
-    return builder_.add(ops::kSelect, choices);
-  }
-
   ops::Resampling resampling(const ops::AxisResize& plan) const {
     const ops::Filter filter{request_.mode == "cubic", context_.real("cubic_coeff_a", -0.75)};
     ops::Resampling options{filter, number(1), filter.radius(), context_.flag("exclude_outside")};
-    if (!context_.flag("antialias")) return options;
+    if (request_.mode == "nearest" || !context_.flag("antialias")) return options;
     // A scale below the floor leaves no result, and would only make the filter endless.
     const ir::Value floor = ops::div(builder_, number(0.25), numberOf(plan.from + 1));
     options.sharpness = ops::minimum(builder_, ops::maximum(builder_, plan.scale, floor), number(1));

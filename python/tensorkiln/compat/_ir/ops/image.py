@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tensorkiln import Builder, Value, ops
 
 from ..operators import operator
 from ..types import dtype_name
-from .arguments import per_axis, relayout, static
+from .arguments import per_axis, relayout
 from .rounding import round_away
 
 # TVM nudges a coordinate by this before it rounds down or up.
@@ -29,7 +27,7 @@ def resized(
     builder: Builder,
     x: Value,
     sizes: Sequence[Any],
-    method: str,
+    method: Any,
     transform: Any,
     rounding: str = "",
     alpha: float = -0.5,
@@ -46,10 +44,8 @@ def resized(
             x = _nearest(builder, x, axis, size, transform, rounding)
         return x
     y = ops.cast(x, "float32") if x.dtype.kind in "biu" else x
-    if method == "linear":
-        return ops.cast(ops.resize(y, sizes, mode="linear", transform=transform), x.dtype)
-    for axis, size in enumerate(sizes, x.ndim - len(sizes)):
-        y = _cubic(y, axis, _coordinates(static(y.shape[axis]), static(size), transform), alpha, exclude)
+    exclude = exclude and method == "cubic"
+    y = ops.resize(y, sizes, mode=method, transform=transform, cubic_slope=alpha, exclude_outside=exclude)
     return ops.cast(y, x.dtype)
 
 
@@ -61,43 +57,23 @@ def _nearest(builder: Builder, x: Value, axis: int, new: Any, transform: str, ro
         return ops.repeat_each(x, times, axis)
     places = ops.cast(builder.iota(new), "float32")
     before, after = (ops.cast(builder.constant(size), "float32") for size in (old, places.shape[0]))
-    coordinates = _transformed(transform, places, before, after, ops.max(after - 1, 1))
-    if transform == "pytorch_half_pixel":
-        coordinates = ops.select(after > 1, coordinates, 0)
+    coordinates = _transformed(transform, places, before, after)
     return ops.gather(x, ops.clip(ops.cast(_ROUNDINGS[rounding](coordinates), "int64"), 0, old - 1), axis)
 
 
-def _transformed(transform: str, places: Any, old: Any, new: Any, gaps: Any) -> Any:
-    """For values or for arrays. `gaps` is new - 1, but at least 1."""
+def _transformed(transform: str, places: Value, old: Value, new: Value) -> Value:
     match transform:
         case "align_corners":
-            return (old - 1) / gaps * places
+            return (old - 1) / ops.max(new - 1, 1) * places
         case "asymmetric":
             return old / new * places
-        case "half_pixel" | "pytorch_half_pixel":
+        case "half_pixel":
             return (places + 0.5) * (old / new) - 0.5
+        case "pytorch_half_pixel":
+            return ops.select(new > 1, (places + 0.5) * (old / new) - 0.5, 0)
         case "tf_half_pixel_for_nn":
             return (places + 0.5) * (old / new)
     raise ValueError(f"the coordinate transformation cannot be {transform!r}")
-
-
-def _coordinates(old: int, new: int, transform: str) -> Any:
-    if transform == "pytorch_half_pixel" and new == 1:
-        return np.zeros(1)
-    return _transformed(transform, np.arange(new, dtype=np.float64), old, max(new, 1), max(new - 1, 1))
-
-
-def _cubic(x: Value, axis: int, coordinates: Any, alpha: float, exclude: bool) -> Value:
-    """The native operator has a fixed slope, which is not TVM's."""
-    size = static(x.shape[axis])
-    taps = np.floor(coordinates).astype(np.int64)[:, None] + np.arange(-1, 3)
-    d = np.abs(coordinates[:, None] - taps)
-    weights = np.where(d <= 1, ((alpha + 2) * d - alpha - 3) * d * d + 1, alpha * (((d - 5) * d + 8) * d - 4))
-    if exclude:
-        weights *= (taps >= 0) & (taps < size)
-        weights /= weights.sum(1, keepdims=True)
-    weights = weights.reshape(*taps.shape, *[1] * (x.ndim - 1 - axis)).astype(x.dtype)
-    return ops.reduce_sum(ops.gather(x, taps.clip(0, size - 1), axis) * weights, axis + 1)
 
 
 @operator("image.")

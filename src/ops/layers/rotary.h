@@ -1,0 +1,9 @@
+#pragma once
+
+#include "ir/op.h"
+
+namespace kiln::ops {
+
+extern const ir::Op kRotaryEmbedding;
+
+}  // namespace kiln::ops
