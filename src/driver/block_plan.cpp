@@ -38,9 +38,10 @@ class Planner : schedule::Receiver {
     }
     for (const ir::Node& node : block.nodes) {
       // A compaction leaves the end of its result undefined.
-      const bool isRoutine = node.op->routine != nullptr && !node.is(ops::kCompact);
+      const bool isWhole =
+          (node.op->routine != nullptr || node.op->expand != nullptr) && !node.is(ops::kCompact);
       for (const ir::Value& output : node.outputs) {
-        if (isRoutine || stored.contains(output)) origins_[output] = node.origin;
+        if (isWhole || stored.contains(output)) origins_[output] = node.origin;
       }
     }
     toSchedule_ = origins_.size();

@@ -8,12 +8,15 @@
 #include "driver/pass_table.h"
 #include "eval/widening.h"
 #include "ir/verifier.h"
+#include "ops/layers/attention.h"
 #include "ops/opaque.h"
 #include "passes/arithmetic/arithmetic_passes.h"
 #include "passes/arithmetic/narrow_factors.h"
+#include "passes/attention/attention_passes.h"
 #include "passes/cleanup/cleanup_passes.h"
 #include "passes/functions/function_passes.h"
 #include "passes/options.h"
+#include "schedule/cpu/attention/attention.h"
 #include "support/progress.h"
 
 namespace kiln::driver {
@@ -41,17 +44,30 @@ ir::Module widenDenseLayers(const ir::Module& module) {
   return passes::combineParallelDense(module, /*leastBranches=*/2, /*toBatch=*/false);
 }
 
+ir::Module expandAttention(const ir::Module& module) {
+  return passes::expandCompositesIf(module, [](const ir::Node& node) { return node.is(ops::kAttention); });
+}
+
+ir::Module expandUnscheduled(const ir::Module& module) {
+  return passes::expandCompositesIf(module, [](const ir::Node& node) {
+    return !node.is(ops::kAttention) || !schedule::cpu::hasAttentionSchedule(node);
+  });
+}
+
 constexpr std::array kPipeline{
     // Before calls are inlined, since the evaluator rounds what passes through them.
     Stage{"widen_intermediates", kAlways, eval::widenIntermediates, Devices::Cpus},
     Stage{"widen_statistics", kAlways, eval::widenStatistics, Devices::Gpus},
     Stage{"resolve_functions", kAlways, passes::resolveFunctions},
+    // A GPU fuses the steps of the formula, whose products the stages below must see.
+    Stage{"expand_attention", kAlways, expandAttention, Devices::Gpus},
     Stage{"fake_quantization_to_integer", 3},
     Stage{"simplify_inference", 2},
     Stage{"narrow_factors", 1, passes::narrowFactors},
     Stage{"fold_constant", 1},
     Stage{"simplify_expr", 2},
     Stage{"eliminate_common_subexpr", 2},
+    Stage{"find_attention", 2, passes::findAttention, Devices::Cpus},
     Stage{"fold_explicit_padding", 2},
     Stage{"fold_scale_axis", kOnRequest},
     Stage{"combine_parallel_dense", 3, widenDenseLayers, Devices::Gpus},
@@ -59,7 +75,7 @@ constexpr std::array kPipeline{
     Stage{"combine_parallel_dense", 4},
     Stage{"combine_parallel_batch_matmul", 4},
     Stage{"fast_math", 4},
-    Stage{"expand_composites", kAlways, passes::expandComposites},
+    Stage{"expand_composites", kAlways, expandUnscheduled},
     Stage{"fold_constant", 1},
     Stage{"simplify_expr", 2},
     Stage{"sink_matmul_scales", kOnRequest, passes::sinkMatmulScales},

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "ops/algebra/matmul.h"
+#include "ops/layers/attention.h"
 #include "ops/windows/conv.h"
 #include "passes/arithmetic/narrow_factors.h"
 
@@ -18,8 +19,8 @@ Precision precisionOfProducts(const ir::Module& module) {
       hasHalves |= precisionOf(input->type.dtype) != Precision::Highest;
   });
   if (!hasHalves) return Precision::Highest;
-  constexpr std::array kProducts{&ops::kMatMul, &ops::kWideningMatMul, &ops::kMixedMatMul, &ops::kConv,
-                                 &ops::kConvTranspose};
+  constexpr std::array kProducts{&ops::kMatMul, &ops::kWideningMatMul, &ops::kMixedMatMul,
+                                 &ops::kConv,   &ops::kConvTranspose,  &ops::kAttention};
   std::optional<Precision> strictest;
   forEachNode(passes::narrowFactors(module), [&](const ir::Node& node) {
     if (std::ranges::count(kProducts, node.op) == 0 || !isFloat(node.outputs[0]->type.dtype)) return;

@@ -14,7 +14,7 @@ extern const Family
     kCompactions, kGathers, kScatters, kSorts, kNormalizations, kJoins,
     kMovements, kPaddings, kViews, kOpaqueNodes, kPackedBlocks, kQuantizations,
     kReductions, kScans, kRegionPoolings, kResizeSteps, kSuppressions, kWarps,
-    kConvolutions, kNeighbourSums, kPoolings;
+    kConvolutions, kNeighbourSums, kPoolings, kAttentions;
 
 std::span<const Family* const> allFamilies() {
   static constexpr std::array kAll{
@@ -23,7 +23,7 @@ std::span<const Family* const> allFamilies() {
       &kCompactions, &kGathers, &kScatters, &kSorts, &kNormalizations, &kJoins,
       &kMovements, &kPaddings, &kViews, &kOpaqueNodes, &kPackedBlocks, &kQuantizations,
       &kReductions, &kScans, &kRegionPoolings, &kResizeSteps, &kSuppressions, &kWarps,
-      &kConvolutions, &kNeighbourSums, &kPoolings,
+      &kConvolutions, &kNeighbourSums, &kPoolings, &kAttentions,
   };
   return kAll;
 }

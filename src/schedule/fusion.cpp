@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "ir/structure.h"
+#include "ops/layers/attention.h"
 #include "ops/movement/concat.h"
 #include "schedule/anchor.h"
 #include "schedule/estimate.h"
@@ -362,7 +363,7 @@ class Fuser {
       fused.steps.emplace_back(Assembly{node.outputs[0], node.inputs, axis, false, node.origin});
       return;
     }
-    ensure(node.op->expand == nullptr, "a composite operator was not expanded");
+    ensure(node.op->expand == nullptr || node.is(ops::kAttention), "a composite operator was not expanded");
     Unfused step{&node, node.inputs};
     if (isStructural(*node.op)) {
       for (ir::Value& input : step.inputs) input = addExport(fused, input, node.origin);

@@ -10,7 +10,7 @@ namespace kiln::schedule {
 /// and index it alike, and nothing is computed more often for it; row statistics count as computed once per
 /// row. A group takes at most one anchor, whose operands stay in memory.
 ///
-/// The block has no composite operators. Nested blocks are left for the caller.
+/// The block has no composite operators but attention. Nested blocks are left for the caller.
 FusedBlock fuse(const ir::Block& block, bool enabled);
 
 }  // namespace kiln::schedule

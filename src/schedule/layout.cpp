@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "ir/structure.h"
+#include "ops/layers/attention.h"
 #include "schedule/estimate.h"
 #include "schedule/machine.h"
 #include "support/progress.h"
@@ -119,6 +120,12 @@ class Assigner {
   void propose(const Unfused& step) {
     lateSymbols_.insert(step.node->defines.begin(), step.node->defines.end());
     if (!isStructural(*step.node->op)) movable_.insert(step.node->outputs.begin(), step.node->outputs.end());
+    if (!step.node->is(ops::kAttention)) return;
+    // The heads of a token lie side by side, as the next layer wants them.
+    const ir::Value& result = step.node->outputs[0];
+    AxisOrder order = rowMajorOrder(result->type.shape.size());
+    std::swap(order.rbegin()[1], order.rbegin()[2]);
+    layouts_.allocate(result, order);
   }
 
   std::vector<Placement> slotsOf(const Assembly& assembly) const {

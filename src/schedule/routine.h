@@ -2,6 +2,12 @@
 
 #include "schedule/emitter.h"
 
+// A routine runs as it is written, in scalar code.
+//
+//   one launch for each output that has an initial value
+//   for each point of the routine's axes:      in parallel, with locals of its own
+//     the statements, in order
+
 namespace kiln::schedule {
 
 /// A node's routine, working on the node's own outputs.

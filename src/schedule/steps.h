@@ -34,7 +34,7 @@ struct Assembly {
   std::string origin;
 };
 
-/// A routine or a structural node. A structural node's inputs are replaced by exported ones.
+/// A routine, an attention or a structural node. A structural node's inputs are replaced by exported ones.
 struct Unfused {
   const ir::Node* node = nullptr;
   ir::Values inputs;

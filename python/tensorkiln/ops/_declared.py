@@ -54,7 +54,7 @@ def apply(name: str, /, *operands: Any, **arguments: Any) -> Any:
             except TypeError:
                 raise InputError(f"an argument has the wrong type: {key} must be {annotation}") from None
     outputs = emit_many(name, inputs, attributes)
-    return tuple(outputs) if declaration.results else outputs[0]
+    return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
 
 def _as_values(declaration: Declaration, operands: tuple[Any, ...]) -> list[Any]:

@@ -30,6 +30,7 @@ ir::Module simplifyExpressions(const ir::Module& module);
 
 /// Replaces each operator that is defined in terms of others by those, until none is left.
 ir::Module expandComposites(const ir::Module& module);
+ir::Module expandCompositesIf(const ir::Module& module, bool (*isWanted)(const ir::Node&));
 
 /// Turns sizes that are read from tensors which turn out to be constant into numbers, and works out the types
 /// that follow from them. The types of the outputs may become more exact.

@@ -5,10 +5,10 @@
 
 namespace kiln::passes {
 
-ir::Module expandComposites(const ir::Module& module) {
+ir::Module expandCompositesIf(const ir::Module& module, bool (*isWanted)(const ir::Node&)) {
   bool hasExpanded = false;
   const Rule expandOnce = [&](ir::Builder& builder, const ir::Node& node) {
-    if (node.op->expand == nullptr) return ir::Values();
+    if (node.op->expand == nullptr || !isWanted(node)) return ir::Values();
     hasExpanded = true;
     return expand(builder, node);
   };
@@ -16,6 +16,10 @@ ir::Module expandComposites(const ir::Module& module) {
   ir::Module result = rewrite(module, expandOnce);
   while (std::exchange(hasExpanded, false)) result = rewrite(result, expandOnce);
   return result;
+}
+
+ir::Module expandComposites(const ir::Module& module) {
+  return expandCompositesIf(module, [](const ir::Node&) { return true; });
 }
 
 }  // namespace kiln::passes

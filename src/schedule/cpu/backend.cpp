@@ -1,4 +1,6 @@
 #include "ir/structure.h"
+#include "ops/layers/attention.h"
+#include "schedule/cpu/attention/attention.h"
 #include "schedule/cpu/chain.h"
 #include "schedule/cpu/schedules.h"
 #include "schedule/estimate.h"
@@ -30,6 +32,8 @@ void scheduleSteps(Plan& plan, const std::vector<Step>& steps, bool fuse, Receiv
       scheduleChain(plan, *chain);
     } else if (const auto& unfused = std::get<Unfused>(step); isStructural(*unfused.node->op)) {
       receiver.takeStructural(unfused);
+    } else if (unfused.node->is(ops::kAttention)) {
+      cpu::scheduleAttention(plan, *unfused.node);
     } else {
       scheduleRoutine(plan, *unfused.node);
     }

@@ -6,8 +6,14 @@
 
 // Depth-first fusion. Where each of some groups feeds only the next, a task takes one band of rows through
 // all of them, and what passes between them stays in that thread's cache. This one mechanism makes single
-// kernels of attention, of expand, depthwise and project blocks, of MLP blocks, and of a convolution and its
-// pooling.
+// kernels of expand, depthwise and project blocks, of MLP blocks, of a convolution and its pooling, and of
+// what is like attention but is not that operator.
+//
+//   for the task's image and band of the last stage's rows:
+//     for stage in the chain:
+//       its own schedule, over the rows that the next stage reads, into scratch memory
+//
+// Under a window, neighbouring bands overlap, and both compute the rows that they share.
 
 namespace kiln::schedule::cpu {
 

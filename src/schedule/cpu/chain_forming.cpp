@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "ir/structure.h"
-#include "schedule/cpu/causal.h"
 #include "schedule/cpu/chain.h"
 #include "schedule/cpu/cut.h"
 #include "schedule/cpu/read_through.h"
@@ -227,9 +226,7 @@ class ChainFormer {
     const bool isAttention = mixesActivations(last.group);
     // One task would leave every other thread idle.
     if (isStatic && typical(countOf(last.cut.fixed)) == 1 && height < 2) return false;
-    int64_t bands = isStatic ? divideUp(kWantedChainTasks, images) : 1;
-    if (matchCausalAttention(chain, plan_.machine))
-      bands = std::max(bands, std::clamp<int64_t>(height / 64, 1, 8));
+    const int64_t bands = isStatic ? divideUp(kWantedChainTasks, images) : 1;
     // With a symbolic height the rows are of unknown length too, so stay on the small side.
     const int64_t tallest = isStatic      ? std::min(divideUp(height, bands), kMaxBandRows)
                             : isAttention ? 4 * kMinContractionRows

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "schedule/cpu/causal.h"
 #include "schedule/cpu/chain.h"
 #include "schedule/cpu/cut.h"
 #include "schedule/cpu/schedules.h"
@@ -15,18 +14,6 @@ struct Band {
   sym::Expr rows = 1;
   int64_t capacity = 1;
 };
-
-/// Replaces an axis everywhere, in the reductions that run over it too.
-void replaceAxis(Group& group, const sym::Expr& axis, const sym::Expr& replacement) {
-  const sym::Substitution values{{axis, replacement}};
-  group.axes = sym::substitute(group.axes, values);
-  group.position = sym::substitute(group.position, values);
-  group.body = transform(group.body, [&](const ir::Scalar& scalar) {
-    ir::ScalarNode node = *scalar;
-    node.indices = sym::substitute(node.indices, values);
-    return ir::Scalar(std::move(node));
-  });
-}
 
 /// Whether the stage can overwrite what it reads: each element only after its last use.
 bool worksInPlace(const Stage& stage, const Stage& before) {
@@ -48,13 +35,11 @@ class ChainWriter {
     std::vector<Group> slices;
     for (size_t i = 0; i < bands_.size(); ++i)
       slices.push_back(slice(i, i == 0 ? nullptr : slices.back().result));
-    const auto causal = matchCausalAttention(chain_, w_.machine());
 
-    std::string description = causal ? "causal chain" : "chain";
+    std::string description = "chain";
     std::vector<std::string> origins;
     sym::Expr flops;
     for (size_t i = 0; i < slices.size(); ++i) {
-      if (causal && i == causal->scores) skipHiddenKeys(*causal, slices);
       const Group& whole = chain_.stages[i].group;
       description += (i == 0 ? ": " : "; ") + writeGroup(w_, slices[i]);
       origins.insert(origins.end(), whole.origins.begin(), whole.origins.end());
@@ -153,14 +138,6 @@ class ChainWriter {
     group.body = substitute(group.body, values);
     group.position = sym::substitute(group.position, values);
     return group;
-  }
-
-  void skipHiddenKeys(const CausalAttention& causal, std::vector<Group>& slices) {
-    const Band& queries = bands_.back();
-    const sym::Expr seen = countKeysToRead(w_, causal, slices, queries.start, queries.rows);
-    for (size_t i = 0; i < causal.keyAxes.size(); ++i) {
-      replaceAxis(slices[causal.scores + i], causal.keyAxes[i], sym::index("key", seen));
-    }
   }
 
   KernelWriter w_;

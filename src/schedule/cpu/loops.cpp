@@ -1,8 +1,18 @@
+// The schedule for any group. Axes that every access runs through evenly are merged into one loop, and the
+// loop along which accesses are cheapest takes the vectors. The axes that no reduction depends on are
+// *inner*, and one point of the others is a *row*. Where the vectors lie gives one of three nests:
+//
+//   along an inner loop: softmax, norms   along a row's axis, with reductions   with no reduction
+//
+//   for row in the task:                  for vector of rows in the task:       for piece in the task:
+//     statistics(row), in vectors           statistics(rows), lane by lane        for vector in the piece:
+//     for vector in the row:                for point in the inner loops:           store(body)
+//       store(body)                           store(body)
+
 #include <algorithm>
 
 #include "schedule/cpu/packing.h"
 #include "schedule/cpu/schedules.h"
-#include "schedule/cpu/softmax.h"
 #include "schedule/emitter.h"
 #include "schedule/estimate.h"
 #include "sym/bounds.h"
@@ -38,10 +48,31 @@ ir::Scalar findSummedAndReused(const ir::Scalar& body, const sym::Exprs& rowAxes
   return {};
 }
 
-/// The sum of a softmax is never tiny or huge, so its reciprocal is as good as it is.
+bool computes(const ir::Scalar& node, Kind kind, ir::Arithmetic op) {
+  return node->kind == kind && exactOf(node->op) == op;
+}
+
+/// In exp(score - largest) / sum, where both reductions run over the same axes, the sum lies between 1 and
+/// the number of its terms. So its reciprocal is as good as it is.
 ir::Scalar withReciprocalSum(const ir::Scalar& node) {
-  const auto softmax = node.dtype() == DType::F32 ? matchSoftmax(node) : std::nullopt;
-  return softmax ? node->operands[0] * (ir::constant(node.dtype(), 1) / softmax->sum) : node;
+  using ir::Arithmetic;
+  if (node.dtype() != DType::F32 || !computes(node, Kind::Apply, Arithmetic::Div)) return node;
+  const ir::Scalar& power = node->operands[0];
+  const ir::Scalar& sum = node->operands[1];
+  if (!computes(power, Kind::Apply, Arithmetic::Exp) || !computes(sum, Kind::Reduce, Arithmetic::Add) ||
+      sum->operands[0].get() != power.get() || !computes(power->operands[0], Kind::Apply, Arithmetic::Sub)) {
+    return node;
+  }
+  const ir::Scalar& score = power->operands[0]->operands[0];
+  const ir::Scalar& largest = power->operands[0]->operands[1];
+  if (!computes(largest, Kind::Reduce, Arithmetic::Max) ||
+      !std::ranges::is_permutation(largest->indices, sum->indices))
+    return node;
+  const ir::Scalar& term = largest->operands[0];
+  const bool isSoftmax =
+      term.get() == score.get() ||
+      (term->kind == Kind::Load && term->tensor == score->tensor && term->indices == score->indices);
+  return isSoftmax ? power * (ir::constant(node.dtype(), 1) / sum) : node;
 }
 
 sym::Expr extentOf(std::span<const MergedAxis> loops) {

@@ -1,3 +1,18 @@
+// A patch is an m by m block of outputs. For each of its (m + 2)² points, the patches are the rows of one
+// matrix product over the input channels. The weights are transformed once, at load. One task owns a block of
+// patches, and every panel if it is *fused*; otherwise one panel, after a launch that transforms all the
+// input.
+//
+//   for patch in the block:               if fused
+//     transform its input to the points
+//   for panel in the task's panels:
+//     for point in (m + 2)²:              the next point's weights are prefetched
+//       for tile in the block's patches:
+//         products[point][tile] = input[point][tile] . weights[point][panel]
+//     for patch in the block:
+//       transform its products to outputs, and epilogue(outputs)
+//       sum it again directly, if a window may have leaked into another
+
 #include "schedule/cpu/winograd.h"
 
 #include <algorithm>
@@ -10,9 +25,6 @@
 #include "schedule/cpu/winograd_transforms.h"
 #include "schedule/emitter.h"
 #include "schedule/estimate.h"
-
-// A patch is an m by m block of outputs. For each of its (m + 2)² points, the patches are the rows of one
-// matrix product over the input channels.
 
 namespace kiln::schedule::cpu {
 namespace {

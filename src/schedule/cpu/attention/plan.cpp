@@ -1,0 +1,116 @@
+#include "schedule/cpu/attention/plan.h"
+
+#include <algorithm>
+#include <array>
+
+#include "ops/elementwise/elementwise.h"
+#include "schedule/cpu/attention/attention.h"
+#include "schedule/estimate.h"
+#include "sym/bounds.h"
+
+namespace kiln::schedule::cpu {
+namespace {
+
+/// With more, a band's queries and sums would not stay in cache.
+constexpr int64_t kMostFeatures = 1024;
+/// A panel's scores for this many keys about fill the level 1 cache.
+constexpr int64_t kBlockKeys = 128;
+constexpr int64_t kMostBandRows = 512;
+constexpr int64_t kWantedBands = 8;
+constexpr int64_t kMostRowsTogether = 4;
+
+/// The unit for a block's values times a band's weights. The other product follows it, since it shares the
+/// panels and has less to encode.
+ProductUnit unitOf(const Plan& plan, const AttentionPlan& p) {
+  const sym::Exprs axes = ir::makeAxes({p.valueFeatures, p.bandRows});
+  const sym::Expr key = sym::index("key", p.blockKeys);
+  const auto factor = [&](const sym::Exprs& indices) {
+    return load(ir::makeValue({DType::F32, sym::extentsOf(indices)}), indices);
+  };
+  const auto product = matchContraction(
+      axes, reduce(ir::Arithmetic::Add, {key}, factor({axes[0], key}) * factor({key, axes[1]})));
+  return product ? chooseUnit(plan, *product) : plainUnit(DType::F32);
+}
+
+/// Staging a block is paid once for each band, so bands are as tall as the cache and the number of tasks
+/// allow.
+int64_t bandRowsOf(const Machine& machine, const AttentionPlan& p, int64_t panelRows) {
+  const int64_t fitting =
+      machine.level2Bytes / 4 / ((p.keyFeatures + p.valueFeatures) * byteSize(DType::F32));
+  const int64_t mostPanels = std::max<int64_t>(std::min(fitting, kMostBandRows) / panelRows, 1);
+  if (!p.rows.isConstant()) return divideUp(mostPanels, 2) * panelRows;
+  const int64_t panels = divideUp(p.rows.offset(), panelRows);
+  const int64_t bands =
+      std::max(divideUp(panels, mostPanels), divideUp(kWantedBands, leastCountOf(ir::makeAxes(p.heads))));
+  return divideUp(panels, bands) * panelRows;
+}
+
+int64_t blockKeysOf(Plan& plan, const AttentionPlan& p, const std::string& origin) {
+  const int64_t keys = std::max<int64_t>(sym::rangeOf(p.op.keyCount()).highest, 1);
+  if (keys <= kBlockKeys) return keys;
+  const std::array sizes{kBlockKeys, kBlockKeys / 2, 2 * kBlockKeys};
+  Decision decision{
+      fmt::format("attention {} by {}", p.op.queries->type.toString(), p.op.values->type.toString()),
+      {},
+      {origin}};
+  for (const int64_t size : sizes) decision.candidates.push_back(fmt::format("blocks of {}", size));
+  return std::min(keys, sizes[plan.choices.pick(std::move(decision))]);
+}
+
+}  // namespace
+
+bool hasAttentionSchedule(const ir::Node& node) {
+  const auto op = ops::Attention::of(node);
+  const auto fits = [](const ir::Value& x) {
+    const int64_t features = x->type.shape.back().constant().value_or(0);
+    return ops::workingType(x->type.dtype) == DType::F32 && features > 0 && features <= kMostFeatures;
+  };
+  return fits(op.queries) && fits(op.keys) && fits(op.values) && op.groupSize().isConstant() &&
+         node.outputs[0]->type.elementCount() != 0 && op.keyCount() != 0;
+}
+
+bool AttentionPlan::mayUsePanels() const { return !sym::provesLess(rows, leastRowsInPanels); }
+
+bool AttentionPlan::maySkipBlocks() const {
+  return mayUsePanels() && (op.mask || op.bias || op.hasWindow()) &&
+         !sym::provesAtMost(op.keyCount(), blockKeys);
+}
+
+std::string AttentionPlan::toString() const {
+  const std::string sizes = fmt::format("{}attention [{}, {}, {}] x {}", op.after == 0 ? "causal " : "", rows,
+                                        op.keyCount(), keyFeatures, sym::product(heads));
+  if (!mayUsePanels()) return sizes + " by rows";
+  return fmt::format("{} in blocks of {}x{}{}", sizes, bandRows, blockKeys, unit.suffix());
+}
+
+AttentionPlan planAttention(Plan& plan, const ir::Node& node) {
+  const Machine& machine = plan.machine;
+  AttentionPlan p{.op = ops::Attention::of(node), .results = node.outputs, .unit = plainUnit(DType::F32)};
+  const ir::Shape& keys = p.op.keys->type.shape;
+  p.heads.assign(keys.begin(), keys.end() - 2);
+  p.group = p.op.groupSize().offset();
+  p.rows = p.op.queryCount() * p.group;
+  p.keyFeatures = keys.back().offset();
+  p.valueFeatures = p.op.values->type.shape.back().offset();
+  p.scale = p.op.scale.value_or(1 / std::sqrt(static_cast<double>(p.keyFeatures)));
+
+  const int lanes = machine.lanes(DType::F32);
+  p.leastRowsInPanels = lanes / 2 + 1;
+  if (!p.mayUsePanels()) {
+    p.bandRows = sym::rangeOf(p.rows).highest;
+    p.rowsTogether = divideUp(p.bandRows, divideUp(p.bandRows, kMostRowsTogether));
+    return p;
+  }
+  if (!p.rows.isConstant()) p.rowsTogether = divideUp(p.group, divideUp(p.group, kMostRowsTogether));
+  p.blockKeys = blockKeysOf(plan, p, node.origin);
+  p.bandRows = bandRowsOf(machine, p, lanes);
+  p.unit = unitOf(plan, p);
+  p.shape = rankTiles(machine, p.unit, kBlockKeys,
+                      p.rows.isConstant() ? roundUp(p.rows.offset(), lanes) : kMostBandRows,
+                      /*evenRows=*/true)
+                .front();
+  p.bandRows = bandRowsOf(machine, p, p.shape.width());
+  return p;
+}
+
+}  // namespace kiln::schedule::cpu

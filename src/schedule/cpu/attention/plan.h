@@ -1,0 +1,36 @@
+#pragma once
+
+#include "ops/layers/attention.h"
+#include "schedule/cpu/tile.h"
+
+namespace kiln::schedule::cpu {
+
+/// How an attention is to run. attention.h draws the loops.
+struct AttentionPlan {
+  ops::Attention op;
+  ir::Values results;
+  /// The batch axes, and the heads of the keys.
+  ir::Shape heads;
+  /// The rows of a head of the keys, which has `group` of them for each query.
+  sym::Expr rows;
+  int64_t group = 1;
+  int64_t keyFeatures = 0;
+  int64_t valueFeatures = 0;
+  double scale = 1;
+
+  ProductUnit unit;
+  TileShape shape;
+  int64_t bandRows = 1;
+  int64_t blockKeys = 1;
+  /// Fewer rows than this would leave most lanes empty. The plain formula takes `rowsTogether` at a time.
+  int64_t leastRowsInPanels = 1;
+  int64_t rowsTogether = 1;
+
+  bool mayUsePanels() const;
+  bool maySkipBlocks() const;
+  std::string toString() const;
+};
+
+AttentionPlan planAttention(Plan& plan, const ir::Node& node);
+
+}  // namespace kiln::schedule::cpu

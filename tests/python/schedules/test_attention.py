@@ -1,0 +1,212 @@
+"""The attention operator and its schedule, against the formula in NumPy."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+
+import tensorkiln as kiln
+from helpers.building import interpret, noise
+from helpers.sampling import seeds
+from helpers.schedule_check import fenced, inspect, need
+from tensorkiln import ops
+
+LOWEST = float(np.finfo(np.float32).min)
+# A target, a precision, and the error that it allows in a result near 1.
+UNITS = [
+    ("cpu", "highest", 1e-5),
+    ("cpu:x86-64-v3", "highest", 1e-5),
+    ("cpu:x86-64", "highest", 1e-5),
+    ("cpu:x86-64-v3", "high", 2e-3),
+    ("cpu:znver4", "high", 2e-3),
+    ("cpu:znver4", "medium", 2e-2),
+    ("cpu:amx-emulated", "highest", 1e-5),
+    ("cpu:amx-emulated", "medium", 2e-2),
+]
+
+
+@np.errstate(all="ignore")
+def formula(queries, keys, values, mask=None, bias=None, lengths=None, offset=None, **options):
+    """Scores are rounded to float32, since a hiding number that swallows them depends on that."""
+    group = queries.shape[-3] // keys.shape[-3]
+    keys, values = (np.repeat(x, group, -3).astype(np.float64) for x in (keys, values))
+    scores = np.einsum("...qf,...kf->...qk", queries.astype(np.float64), keys).astype(np.float32)
+    scores *= np.float32(options.get("scale", queries.shape[-1] ** -0.5))
+    if cap := options.get("soft_cap"):
+        scores = np.tanh(scores / cap) * cap
+    key = np.arange(keys.shape[-2])
+    first = 0 if offset is None else offset[..., None, None, None]
+    lead = key - np.arange(queries.shape[-2])[:, None] - first
+    after = 0 if options.get("causal") else options.get("after", np.inf)
+    seen = (lead >= -options.get("before", np.inf)) & (lead <= after) & (True if mask is None else mask)
+    hidden = np.float32(options.get("hidden", -np.inf))
+    scores = np.where(seen, scores, hidden if options.get("fills") else scores + hidden)
+    scores = (scores if bias is None else scores + bias).astype(np.float64)
+    counts = key < (np.inf if lengths is None else lengths[..., None, None, None])
+    scores = np.where(counts, scores, -np.inf)
+    highest = scores.max(-1, keepdims=True, initial=-np.inf)
+    powers = np.exp(scores - highest).astype(np.float32)
+    weights = powers / powers.sum(-1, keepdims=True, dtype=np.float64)
+    lost = {"blind": highest == -np.inf, "none": False, "nan": np.isnan(weights)}[options.get("guard", "blind")]
+    values = np.where(np.broadcast_to(counts, scores.shape)[..., 0, :, None], values, 0)
+    return np.einsum("...qk,...kf->...qf", np.where(lost | ~counts, 0, weights), values)
+
+
+def module_of(operands, named=(), transposed=(), **options):
+    """Sizes in `named` are symbols, and operands in `transposed` are given with their last two axes swapped."""
+    builder, inputs = kiln.Builder(), {}
+    for name, x in operands.items():
+        tokens = {"queries": {-2: "q"}, "keys": {-2: "k"}, "values": {-2: "k"}}.get(name, {-2: "q", -1: "k"})
+        names = {} if x.dtype == np.int64 else tokens
+        shape = [
+            names[axis] if names.get(axis) in named and (size != 1 or name not in ("mask", "bias")) else size
+            for axis, size in enumerate(x.shape, -x.ndim)
+        ]
+        swap = [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]
+        if name in transposed:
+            inputs[name] = ops.transpose(builder.input(name, x.dtype, [shape[axis] for axis in swap]), swap)
+        else:
+            inputs[name] = builder.input(name, x.dtype, shape)
+    return builder.finish(ops.attention(**inputs, **options))
+
+
+def description(model, folder):
+    model.save(folder / "model.so")
+    return "; ".join(kernel["description"] for kernel in inspect(folder / "model.so")["kernels"])
+
+
+def plain(queries=300, keys=300, features=16):
+    shapes = {"queries": (2, queries, features), "keys": (1, keys, features), "values": (1, keys, features)}
+    return {name: noise(*shape, seed=len(name)) for name, shape in shapes.items()}
+
+
+def draw(seed):
+    r, numbers = random.Random(seed), np.random.default_rng(seed)
+    batch, heads, group = r.choice([(), (1,), (2,), (2, 2)]), r.choice([1, 2]), r.choice([1, 1, 2, 3, 5])
+    queries, keys = r.choice([1, 2, 7, 17, 64, 97, 130, 290]), r.choice([1, 5, 64, 128, 131, 256, 301])
+    features, results = r.choice([1, 8, 20, 64, 130]), r.choice([1, 7, 16, 64, 72])
+    dtype = r.choice(["float32"] * 4 + ["float16"])
+    operands = {
+        "queries": noise(*batch, heads * group, queries, features),
+        "keys": noise(*batch, heads, keys, features, seed=1).astype(dtype),
+        "values": noise(*batch, heads, keys, results, seed=2).astype(dtype),
+    }
+
+    def broadcast_shape():
+        shape = [r.choice([1, size]) for size in (*batch, heads * group, queries)]
+        return (*shape[r.randint(0, len(shape)) :], keys)
+
+    if r.random() < 0.4:
+        shape = broadcast_shape()
+        operands["mask"] = (numbers.random(shape) < 0.8) & (np.arange(keys) >= r.choice([0, 0, 130]))
+    if r.random() < 0.4:
+        operands["bias"] = noise(*broadcast_shape())
+        operands["bias"][..., r.choice([keys, keys, 128]) :] = r.choice([-np.inf, LOWEST, -1e4])
+    if r.random() < 0.3:
+        operands["lengths"] = np.asarray(numbers.integers(-1, keys + 2, batch))
+    if r.random() < 0.5:
+        operands["offset"] = np.asarray(numbers.integers(-20, keys, batch))
+    choices = {
+        "causal": [True],
+        "before": [0, 9, 140],
+        "after": [3, 2**62],
+        "scale": [0.1, -0.2],
+        "soft_cap": [2.0],
+        "hidden": [LOWEST, -1e30, -3.0],
+        "fills": [True],
+        "guard": ["none", "nan"],
+    }
+    options = {name: r.choice(among) for name, among in choices.items() if r.random() < 0.4}
+    transposed = [name for name in ("queries", "keys", "values") if r.random() < 0.25]
+    return operands, options, r.choice(["", "", "q", "k", "qk"]), transposed
+
+
+@seeds(40)
+def test_random_attention(seed, tmp_path):
+    operands, options, named, transposed = draw(seed)
+    target, precision, tolerance = UNITS[seed % len(UNITS)]
+    module = module_of(operands, list(named), transposed, **options)
+    model = kiln.compile(module, target=need(target), precision=precision)
+    assert "attention" in description(model, tmp_path)
+    stored = {name: x.mT if name in transposed else x for name, x in operands.items()}
+    expected, actual = formula(**operands, **options), model.run(stored)[0]
+    # A score of 1e4 is rounded to a thousandth, so another sum of its terms may move it by that much.
+    coarse = 2e-3 if "bias" in operands and (operands["bias"] == -1e4).any() else 0
+    np.testing.assert_allclose(actual, expected, atol=tolerance * np.abs(operands["values"]).max() + coarse)
+    np.testing.assert_allclose(interpret(module, *stored.values())[0], expected, atol=1e-5 + coarse)
+    for threads, at_end in (1, True), (3, False), (8, True):
+        again = kiln.load(tmp_path / "model.so", threads=threads)
+        assert again.run({n: fenced(x, at_end) for n, x in stored.items()})[0].tobytes() == actual.tobytes()
+
+
+@pytest.mark.parametrize(("target", "precision", "tolerance"), [UNITS[0], UNITS[3], UNITS[5]])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"hidden": LOWEST, "guard": "none"}, {"hidden": -1e4, "before": 40}, {"fills": True, "guard": "nan"}],
+    ids=str,
+)
+def test_what_outweighs_the_mask_is_not_skipped(target, precision, tolerance, options, tmp_path):
+    model = kiln.compile(module_of(plain(), causal=True, **options), target=need(target), precision=precision)
+    assert "reach" in description(model, tmp_path)
+    for name, value, place in itertools.product(plain(), [np.nan, np.inf, -np.inf, 1e32], [0, 100, 299]):
+        operands = plain()
+        operands[name][0, place, 3] = value
+        actual, expected = model.run(operands)[0], formula(**operands, causal=True, **options)
+        context = f"{value} in {name} at {place}"
+        finite = np.isfinite(expected)
+        np.testing.assert_array_equal(actual[~finite], expected[~finite], context)
+        # A unit that rounds promises its accuracy against the norms, which a huge value dominates.
+        if precision == "highest" or not np.isfinite(value):
+            np.testing.assert_allclose(actual[finite], expected[finite], 1e-4, 4 * tolerance, err_msg=context)
+
+
+def test_one_artifact_serves_every_length():
+    model = kiln.compile(module_of(plain(), named=["q", "k"], causal=True, before=150))
+    for queries, keys in itertools.product([1, 4, 5, 16, 33, 257, 600], [1, 127, 129, 600]):
+        operands = plain(queries, keys)
+        np.testing.assert_allclose(model.run(operands)[0], formula(**operands, causal=True, before=150), atol=1e-5)
+    assert model.run(plain(0, 5))[0].shape == (2, 0, 16)
+    np.testing.assert_array_equal(model.run(plain(40, 0))[0], np.zeros((2, 40, 16), np.float32))
+
+
+@pytest.mark.parametrize("queries", [1, 70])
+def test_keys_past_the_length_are_left_out(queries):
+    operands = {**plain(queries), "lengths": np.array(140), "offset": np.array(140 - queries)}
+    expected = formula(**operands, causal=True)
+    operands["keys"][:, 140:] = operands["values"][:, 140:] = np.nan
+    module = module_of(operands, causal=True)
+    np.testing.assert_allclose(kiln.compile(module).run(operands)[0], expected, atol=1e-5)
+    np.testing.assert_allclose(interpret(module, *operands.values())[0], expected, atol=1e-5)
+
+
+def test_tiny_weights_and_huge_values_keep_their_product():
+    operands = {name: np.zeros_like(x) for name, x in plain(32, 2).items()}
+    operands["values"][:, 1] = 1e38
+    operands["bias"] = np.float32([0, -95])
+    actual = kiln.compile(module_of(operands)).run(operands)[0]
+    np.testing.assert_allclose(actual, np.exp(-95.0) * 1e38, rtol=1e-3)
+
+
+@pytest.mark.parametrize("queries", [2, 70])
+def test_log_sum(queries):
+    operands = {**plain(queries), "offset": np.array(-1)}
+    log_sum = kiln.compile(module_of(operands, causal=True, log_sum=True)).run(operands)[1]
+    powers = np.exp(operands["queries"].astype(np.float64) @ operands["keys"].mT / 4)
+    sums = np.tril(powers, -1).sum(-1)
+    np.testing.assert_allclose(log_sum, np.log(np.where(sums == 0, 1, sums)), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"keys": noise(1, 300, 8)}, "queries of 16 features and keys of 8"),
+        ({"values": noise(1, 299, 16)}, "300 for its keys and of 299 for its values"),
+        ({"keys": noise(3, 300, 16), "values": noise(3, 300, 16)}, "cannot share 3 heads among 2"),
+        ({"mask": noise(300, 300)}, "numbers to add are a bias"),
+        ({"lengths": np.array(3, np.int32)}, "of i64"),
+    ],
+)
+def test_operands_that_do_not_fit(change, message):
+    with pytest.raises(kiln.ModelError, match=message):
+        module_of({**plain(), **change})
