@@ -1,12 +1,9 @@
 #include "driver/precision.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 
-#include "ops/algebra/matmul.h"
 #include "ops/layers/attention.h"
-#include "ops/windows/conv.h"
 #include "passes/arithmetic/narrow_factors.h"
 
 namespace kiln::driver {
@@ -19,11 +16,10 @@ Precision precisionOfProducts(const ir::Module& module) {
       hasHalves |= precisionOf(input->type.dtype) != Precision::Highest;
   });
   if (!hasHalves) return Precision::Highest;
-  constexpr std::array kProducts{&ops::kMatMul, &ops::kWideningMatMul, &ops::kMixedMatMul,
-                                 &ops::kConv,   &ops::kConvTranspose,  &ops::kAttention};
   std::optional<Precision> strictest;
   forEachNode(passes::narrowFactors(module), [&](const ir::Node& node) {
-    if (std::ranges::count(kProducts, node.op) == 0 || !isFloat(node.outputs[0]->type.dtype)) return;
+    if ((!node.is(ir::Trait::Product) && !node.is(ops::kAttention)) || !isFloat(node.outputs[0]->type.dtype))
+      return;
     for (const ir::Value& factor : std::span(node.inputs).first(2))
       strictest = std::min(strictest.value_or(Precision::Medium), precisionOf(factor->type.dtype));
   });

@@ -116,7 +116,10 @@ def _signature_of(declaration: Declaration) -> Signature:
     parameters += WINDOW if _moves_window(declaration) else []
     parameters.sort(key=lambda parameter: (parameter.kind, parameter.default is not Parameter.empty))
     results = ", ".join(["Value"] * len(declaration.results))
-    return Signature(parameters, return_annotation=f"tuple[{results}]" if results else "Value")
+    # A result with the name of a flag is there only if that is set.
+    varies = any(name in declaration.attributes for name in declaration.results)
+    returned = "Any" if varies else f"tuple[{results}]" if results else "Value"
+    return Signature(parameters, return_annotation=returned)
 
 
 def _function_of(declaration: Declaration) -> Callable[..., Any]:

@@ -234,6 +234,7 @@ const Op kAttention{
                    {"fills", Takes::Flag, int64_t{0}},
                    Parameter::oneOf("guard", {kGuardNames.begin(), kGuardNames.end()}),
                    {"log_sum", Takes::Flag, int64_t{0}}},
+    .results = {"result", "log_sum"},
     .expand = expandAttention};
 
 extern const Family kAttentions{"Attention", {&kAttention}};

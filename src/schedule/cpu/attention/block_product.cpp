@@ -89,7 +89,8 @@ void BlockProduct::multiply(Value panel, const sym::Expr& number, TileShape shap
   const RowTiling tiling(lines_.count, shape, mostOf(lines_) + shape.rows, 1);
   const int64_t tiles = divideUp(mostOf(lines_), shape.rows);
   const int64_t words = divideUp(mostOf(depth_), p_.unit.termsPerWord);
-  const int64_t perWord = divideUp(mostOf(lines_) * mostOf(depth_), p_.bandRows / p_.shape.width() * tiles * words);
+  const int64_t perWord =
+      divideUp(mostOf(lines_) * mostOf(depth_), p_.bandRows / p_.shape.width() * tiles * words);
   tiling.forEachTile(w_, 0, [&](const RowTiling::Place& place) {
     const auto prefetchAt = [&](const sym::Expr& step) {
       Prefetch share = next;

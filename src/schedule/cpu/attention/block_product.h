@@ -23,11 +23,12 @@ class BlockProduct {
   void encodePanel(loop::Value floats, TileShape shape, loop::Value to) const;
   /// It may give lines past the end, fewer than `shape.rows` of them. The band's panel `number` fetches its
   /// share of the `next` block.
-  void multiply(loop::Value panel, const sym::Expr& number, TileShape shape, const Prefetch& next, const Take& take) const;
+  void multiply(loop::Value panel, const sym::Expr& number, TileShape shape, const Prefetch& next,
+                const Take& take) const;
 
  private:
-  void multiplyInRegisters(const RowTiling& tiling, const RowTiling::Place& place, const EncodedProduct& product,
-                           const Take& take) const;
+  void multiplyInRegisters(const RowTiling& tiling, const RowTiling::Place& place,
+                           const EncodedProduct& product, const Take& take) const;
 
   KernelWriter& w_;
   const AttentionPlan& p_;

@@ -20,7 +20,9 @@ sym::Exprs followedBy(sym::Exprs indices, const sym::Exprs& more) {
   return indices;
 }
 
-const ir::Scalar& loadOf(const ir::Scalar& element) { return element->tensor ? element : element->operands[0]; }
+const ir::Scalar& loadOf(const ir::Scalar& element) {
+  return element->tensor ? element : element->operands[0];
+}
 
 /// A number that is read from memory, brought into a range.
 sym::Expr letClamped(KernelWriter& w, Emitter scope, const ir::Scalar& number, const sym::Expr& lowest,
@@ -69,7 +71,8 @@ sym::Expr Head::offsetOf(const ir::Scalar& element) const {
   return w_.layouts()[loadOf(element)->tensor].offsetOf(loadOf(element)->indices);
 }
 
-Prefetch Head::sourceFrom(const ir::Scalar& element, const sym::Expr& feature, const sym::Expr& firstKey) const {
+Prefetch Head::sourceFrom(const ir::Scalar& element, const sym::Expr& feature,
+                          const sym::Expr& firstKey) const {
   const auto pitch = sym::strideOf(offsetOf(element), key);
   if (!pitch || !runsAlong(element, feature)) return {};
   const auto [base, offset] = w_.addressOf(loadOf(element)->tensor, loadOf(element)->indices);

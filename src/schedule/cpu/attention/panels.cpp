@@ -153,7 +153,8 @@ class PanelWriter {
     const Value weights =
         p_.unit.encoding ? w_.reserveScratch(p_.unit.word, mixing.panelDepth() * p_.shape.width()) : scores_;
     const auto next = [&](const ir::Scalar& element, const sym::Expr& feature) {
-      return head_.keyCount() == keys.count ? Prefetch() : head_.sourceFrom(element, feature, keys.first + p_.blockKeys);
+      return head_.keyCount() == keys.count ? Prefetch()
+                                            : head_.sourceFrom(element, feature, keys.first + p_.blockKeys);
     };
     const Prefetch nextKeys = next(head_.ofKeys, head_.keyFeature);
     const Prefetch nextValues = next(head_.ofValues, head_.valueFeature);
@@ -166,11 +167,12 @@ class PanelWriter {
                          });
         weigh(panel, keys, finishScores(panel, keys));
         if (p_.unit.encoding) mixing.encodePanel(scores_, panel.shape, weights);
-        mixing.multiply(weights, number, panel.shape, nextValues, [&](const sym::Expr& feature, int64_t v, Value sums) {
-          const sym::Expr at = sumAt(panel.start + v * lanes_, feature);
-          const Value decay = w_.load(decays_, v * lanes_, lanes_);
-          w_.store(sums_, at, w_.mulAdd(w_.load(sums_, at, lanes_), decay, sums));
-        });
+        mixing.multiply(weights, number, panel.shape, nextValues,
+                        [&](const sym::Expr& feature, int64_t v, Value sums) {
+                          const sym::Expr at = sumAt(panel.start + v * lanes_, feature);
+                          const Value decay = w_.load(decays_, v * lanes_, lanes_);
+                          w_.store(sums_, at, w_.mulAdd(w_.load(sums_, at, lanes_), decay, sums));
+                        });
       };
       skipper != nullptr ? skipper->unlessHidden(panel.rows, keys, addPanel) : addPanel();
     });

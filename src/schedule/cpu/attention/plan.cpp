@@ -95,7 +95,8 @@ AttentionPlan planAttention(Plan& plan, const ir::Node& node) {
   p.scale = p.op.scale.value_or(1 / std::sqrt(static_cast<double>(p.keyFeatures)));
 
   const int lanes = machine.lanes(DType::F32);
-  p.leastRowsInPanels = lanes / 2 + 1;
+  // Where the number of rows is not known, few of them can go through the plain formula together.
+  p.leastRowsInPanels = (p.rows.isConstant() ? 3 * lanes / 4 : lanes / 2) + 1;
   if (!p.mayUsePanels()) {
     p.bandRows = sym::rangeOf(p.rows).highest;
     p.rowsTogether = divideUp(p.bandRows, divideUp(p.bandRows, kMostRowsTogether));
