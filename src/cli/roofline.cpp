@@ -14,7 +14,7 @@ namespace kiln::cli {
 namespace {
 
 /// Enough independent sums to hide the latency of two pipelines, and few enough for 16 registers.
-constexpr int kChains = 12;
+constexpr int kStrands = 12;
 constexpr int64_t kStepsPerTask = 1 << 16;
 constexpr int64_t kTasksPerThread = 16;
 constexpr int64_t kBytesPerTask = 1 << 20;
@@ -30,7 +30,7 @@ template <typename Vector>
 [[gnu::always_inline]] inline void multiplyAdd(int64_t tasks) {
   volatile float opaque = 0.5F;
   const Vector half = Vector{} + opaque;
-  Vector sums[kChains];
+  Vector sums[kStrands];
   for (Vector& sum : sums) sum = Vector{} + opaque;
   for (int64_t step = 0; step < tasks * kStepsPerTask; ++step) {
 #pragma GCC unroll 12
@@ -120,7 +120,7 @@ Roofline measureRoofline(int threads) {
   runtime::PoolLease pool({threads, cpus});
   const double flops =
       tasksPerSecond(pool, {kernel, nullptr, nullptr, std::min(threads, cpus) * kTasksPerThread}) *
-      kStepsPerTask * kChains * lanes * 2;
+      kStepsPerTask * kStrands * lanes * 2;
 
   const int64_t tasks = std::clamp<int64_t>(4 * cacheBytes(3), kFewestBytes, kMostBytes) / kBytesPerTask;
   const runtime::Memory memory(tasks * kBytesPerTask);

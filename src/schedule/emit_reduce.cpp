@@ -12,7 +12,7 @@ using loop::Value;
 using Kind = ir::ScalarNode::Kind;
 
 /// Independent accumulators, to hide the latency of adding.
-constexpr int kChains = 4;
+constexpr int kStrands = 4;
 
 }  // namespace
 
@@ -80,16 +80,16 @@ Value Emitter::reduceVectors(const ir::Scalar& node, const MergedAxis& axis, int
     return alongMerged(axis, start, lanes, mask).emit(node->operands[0]);
   };
   Accumulator sum(*writer_, node, lanes);
-  const sym::Expr rounds = sym::floorDiv(extent, int64_t{kChains} * lanes);
+  const sym::Expr rounds = sym::floorDiv(extent, int64_t{kStrands} * lanes);
   sum.addEach(rounds, [&](const sym::Expr& round) {
     std::vector<Value> terms;
-    for (int chain = 0; chain < kChains; ++chain)
-      terms.push_back(termAt((round * kChains + chain) * lanes, {}));
+    for (int strand = 0; strand < kStrands; ++strand)
+      terms.push_back(termAt((round * kStrands + strand) * lanes, {}));
     for (size_t i = 0; i + 1 < terms.size(); i += 2)
       terms.push_back(writer_->apply(node->op, {terms[i], terms[i + 1]}));
     return terms.back();
   });
-  forEachVector(*writer_, {extent, lanes, rounds * kChains}, 1,
+  forEachVector(*writer_, {extent, lanes, rounds * kStrands}, 1,
                 [&](const sym::Expr& start, Value mask) { sum.add(termAt(start, mask), mask); });
   return sum.total();
 }

@@ -312,21 +312,21 @@ Value Emitter::emit(const ir::Scalar& node) {
   return value;
 }
 
-void forEachVector(KernelWriter& writer, const VectorRange& range, int chains,
+void forEachVector(KernelWriter& writer, const VectorRange& range, int strands,
                    const std::function<void(const sym::Expr&, Value)>& body) {
   const int lanes = range.lanes;
   const sym::Expr whole = sym::floorDiv(range.extent, lanes);
   const sym::Expr rest = sym::mod(range.extent, lanes);
-  const sym::Expr rounds = sym::floorDiv(whole, chains);
-  const sym::Expr lastRound = sym::floorDiv(range.last, chains);
+  const sym::Expr rounds = sym::floorDiv(whole, strands);
+  const sym::Expr lastRound = sym::floorDiv(range.last, strands);
   if (rounds != 0) {
     writer.repeat(
-        "vector", sym::floorDiv(range.first, chains), lastRound, rounds, [&](const sym::Expr& round) {
-          writer.interleave(chains, [&](int64_t chain) { body((round * chains + chain) * lanes, {}); });
+        "vector", sym::floorDiv(range.first, strands), lastRound, rounds, [&](const sym::Expr& round) {
+          writer.interleave(strands, [&](int64_t strand) { body((round * strands + strand) * lanes, {}); });
         });
   }
-  if (sym::mod(whole, chains) != 0) {
-    writer.repeat("vector", lastRound * chains, range.last, whole,
+  if (sym::mod(whole, strands) != 0) {
+    writer.repeat("vector", lastRound * strands, range.last, whole,
                   [&](const sym::Expr& vector) { body(vector * lanes, {}); });
   }
   if (rest == 0) return;

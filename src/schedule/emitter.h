@@ -101,8 +101,8 @@ struct VectorRange {
   loop::Value withRest;
 };
 
-/// Calls `body(start, mask)` for each, `chains` of them side by side. `first` is a multiple of `chains`.
-void forEachVector(KernelWriter& writer, const VectorRange& range, int chains,
+/// Calls `body(start, mask)` for each, `strands` of them side by side. `first` is a multiple of `strands`.
+void forEachVector(KernelWriter& writer, const VectorRange& range, int strands,
                    const std::function<void(const sym::Expr&, loop::Value)>& body);
 
 }  // namespace kiln::schedule

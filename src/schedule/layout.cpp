@@ -18,7 +18,7 @@ using Kind = ir::ScalarNode::Kind;
 /// Rows a multiple of this apart fall into the same two sets of a level 1 cache.
 constexpr int64_t kCollidingBytes = 2048;
 
-/// Or the offset of a chain of views would hold a term for each of them.
+/// Or the offset of a series of views would hold a term for each of them.
 constexpr size_t kMaxViewOffsetAtoms = 96;
 
 /// Sorts axes by falling stride. An axis of extent 1 goes first, since its place means nothing.

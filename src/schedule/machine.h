@@ -49,8 +49,8 @@ struct Machine {
 
   std::optional<Gpu> gpu;
 
-  /// How many long formulas to work on side by side without running out of registers.
-  int chains() const { return vectorRegisters / 8; }
+  /// How many long formulas to work on side by side, as strands, without running out of registers.
+  int strands() const { return vectorRegisters / 8; }
   int lanes(DType dtype) const { return vectorBytes / static_cast<int>(byteSize(dtype)); }
 };
 

@@ -39,7 +39,7 @@ double vectorCost(const Probe& probe, const MergedAxis& axis, int lanes);
 
 /// The lanes for a body that also stores `stored`; 1 if it calls the C library.
 int lanesFor(const ir::Scalar& body, DType stored, const Machine& machine);
-/// Whether the body has a function whose formula is one long chain of steps.
+/// Whether the body has a function whose formula is one long series of steps.
 bool hasLongFormula(const ir::Scalar& body);
 /// No more than the extent needs.
 int fitLanes(int lanes, const sym::Expr& extent);

@@ -69,7 +69,7 @@ Value operandOf(const Node& step, const Value& x) {
   return commutes ? step.inputs[0] : nullptr;
 }
 
-/// A whole chain of steps is folded when its product is reached, so that the weights are rewritten once.
+/// A whole series of steps is folded when its product is reached, so that the weights are rewritten once.
 class Folder {
  public:
   explicit Folder(const Module& module) : uses_(usesIn(module)) {}

@@ -19,9 +19,9 @@ namespace {
 
 using namespace ir;
 using sym::Exprs;
-using Chain = std::vector<const Node*>;
+using Path = std::vector<const Node*>;
 
-constexpr size_t kMaxChainLength = 8;
+constexpr size_t kMaxPathLength = 8;
 
 /// A digit of the convolution's batch, and the axis that it belongs to: a spatial one, or else 0.
 struct BatchDigit {
@@ -43,7 +43,7 @@ Blocking blockingOf(const Shuffle& input) {
   return blocking;
 }
 
-/// A tensor at the far end of a chain, as the dilated convolution sees it.
+/// A tensor at the far end of a path, as the dilated convolution sees it.
 struct End {
   Value value;
   /// Transposing `value` by this and reshaping it gives `shape`.
@@ -76,10 +76,10 @@ std::optional<End> unblock(const Value& value, Shuffle shuffle, const Blocking& 
   return end;
 }
 
-/// The chain runs from the convolution outwards, and `value` is at its far end.
-std::optional<Shuffle> shuffleFrom(const Value& value, const Chain& chain, bool backwards) {
+/// The path runs from the convolution outwards, and `value` is at its far end.
+std::optional<Shuffle> shuffleFrom(const Value& value, const Path& path, bool backwards) {
   std::optional<Shuffle> shuffle = wholeAxes(value->type.shape);
-  for (size_t i = chain.size(); shuffle && i-- > 0;) shuffle = follow(*shuffle, *chain[i], backwards);
+  for (size_t i = path.size(); shuffle && i-- > 0;) shuffle = follow(*shuffle, *path[i], backwards);
   return shuffle;
 }
 
@@ -181,17 +181,17 @@ class Flattener {
  private:
   const Node* soleUserOf(const Value& value) { return uses_[value].count == 1 ? uses_[value].user : nullptr; }
 
-  /// Tries the longest chains first, which reach the padding and the cropping.
+  /// Tries the longest paths first, which reach the padding and the cropping.
   std::optional<Atrous> match(const Builder& builder, const Node& conv) {
-    Chain chain;
+    Path path;
     for (const Node* node = builder.producer(conv.inputs[0]);
-         node != nullptr && isShuffle(*node) && chain.size() < kMaxChainLength;
+         node != nullptr && isShuffle(*node) && path.size() < kMaxPathLength;
          node = builder.producer(node->inputs[0])) {
-      chain.push_back(node);
+      path.push_back(node);
     }
-    for (; !chain.empty(); chain.pop_back()) {
-      const Value& source = chain.back()->inputs[0];
-      const auto shuffle = shuffleFrom(source, chain, /*backwards=*/false);
+    for (; !path.empty(); path.pop_back()) {
+      const Value& source = path.back()->inputs[0];
+      const auto shuffle = shuffleFrom(source, path, /*backwards=*/false);
       if (!shuffle) continue;
       const Blocking blocking = blockingOf(*shuffle);
       ops::Window window = ops::Window::of(conv.attributes, conv.inputs[0]->type);
@@ -203,15 +203,15 @@ class Flattener {
   }
 
   std::optional<End> findOutput(const Node& conv, const Blocking& blocking) {
-    Chain chain;
+    Path path;
     for (const Node* node = soleUserOf(conv.outputs[0]);
-         node != nullptr && isShuffle(*node) && chain.size() < kMaxChainLength;
+         node != nullptr && isShuffle(*node) && path.size() < kMaxPathLength;
          node = soleUserOf(node->outputs[0])) {
-      chain.push_back(node);
+      path.push_back(node);
     }
-    for (; !chain.empty(); chain.pop_back()) {
-      const Value& result = chain.back()->outputs[0];
-      const auto shuffle = shuffleFrom(result, chain, /*backwards=*/true);
+    for (; !path.empty(); path.pop_back()) {
+      const Value& result = path.back()->outputs[0];
+      const auto shuffle = shuffleFrom(result, path, /*backwards=*/true);
       if (auto output = shuffle ? unblock(result, *shuffle, blocking) : std::nullopt) return output;
     }
     return std::nullopt;

@@ -73,7 +73,7 @@ std::optional<Step> stepOf(const Node& node, int64_t axis, size_t channels) {
   return step;
 }
 
-/// A chain of steps with its scale taken out, and its shifts made up for that.
+/// A series of steps with its scale taken out, and its shifts made up for that.
 struct Unscaled {
   Value source;
   std::vector<Step> steps;
@@ -82,22 +82,22 @@ struct Unscaled {
 
 /// `steps` are in the order in which they run.
 std::optional<Unscaled> takeOutScale(std::span<const Step> steps) {
-  Unscaled chain{steps.front().input, {}, Reals(steps.front().scale.size(), 1)};
-  const DType dtype = chain.source->type.dtype;
+  Unscaled series{steps.front().input, {}, Reals(steps.front().scale.size(), 1)};
+  const DType dtype = series.source->type.dtype;
   for (Step step : steps) {
-    for (size_t c = 0; c < step.scale.size(); ++c) chain.scale[c] *= step.scale[c];
-    for (size_t c = 0; c < step.shift.size(); ++c) step.shift[c] /= chain.scale[c];
-    if (!areFinite(dtype, chain.scale) || !areFinite(dtype, step.shift)) return std::nullopt;
+    for (size_t c = 0; c < step.scale.size(); ++c) series.scale[c] *= step.scale[c];
+    for (size_t c = 0; c < step.shift.size(); ++c) step.shift[c] /= series.scale[c];
+    if (!areFinite(dtype, series.scale) || !areFinite(dtype, step.shift)) return std::nullopt;
     if (!step.scale.empty()) continue;
-    if (step.shift.empty() && std::ranges::min(chain.scale) <= 0) return std::nullopt;
-    chain.steps.push_back(std::move(step));
+    if (step.shift.empty() && std::ranges::min(series.scale) <= 0) return std::nullopt;
+    series.steps.push_back(std::move(step));
   }
-  return chain;
+  return series;
 }
 
-Value addSteps(Builder& builder, const Unscaled& chain, int64_t axis) {
-  Value x = chain.source;
-  for (const Step& step : chain.steps) {
+Value addSteps(Builder& builder, const Unscaled& series, int64_t axis) {
+  Value x = series.source;
+  for (const Step& step : series.steps) {
     builder.setOrigin(step.node->origin);
     x = step.shift.empty() ? builder.add(*step.node->op, {x}, step.node->attributes)
                            : ops::add(builder, x, channelConstant(x->type.dtype, step.shift, axis));
@@ -105,7 +105,7 @@ Value addSteps(Builder& builder, const Unscaled& chain, int64_t axis) {
   return x;
 }
 
-/// A chain is folded when its last step is reached, and the products get their new weights when they are.
+/// A series is folded when its last step is reached, and the products get their new weights when they are.
 class ForwardFolder {
  public:
   explicit ForwardFolder(const Module& module) : uses_(usesIn(module)) {
@@ -132,11 +132,11 @@ class ForwardFolder {
       return {};
     }
     const std::vector<Step> steps = stepsTo(builder, node, axis);
-    // The longest chain takes out the most, but a shorter one may avoid a negative scale before a relu.
+    // The longest series takes out the most, but a shorter one may avoid a negative scale before a relu.
     for (size_t first = 0; first < steps.size(); ++first) {
       if (steps[first].scale.empty()) continue;
-      const auto chain = takeOutScale(std::span(steps).subspan(first));
-      if (chain && scaleWeights(products, chain->scale)) return {addSteps(builder, *chain, axis)};
+      const auto series = takeOutScale(std::span(steps).subspan(first));
+      if (series && scaleWeights(products, series->scale)) return {addSteps(builder, *series, axis)};
     }
     return {};
   }

@@ -21,7 +21,7 @@ namespace {
 using namespace ir;
 using sym::Exprs;
 
-/// Or the start of a chain of slices would hold a term for each of them.
+/// Or the start of a series of slices would hold a term for each of them.
 constexpr size_t kMaxMergedSliceAtoms = 16;
 
 /// The node that makes the first input, if it has the same operator.

@@ -28,7 +28,7 @@ constexpr int64_t kExponentUnit = 1 << 23;
 /// NaN as a float32, and as each of two bfloat16.
 constexpr int64_t kNanWord = 0x7fc07fc0;
 /// Vectors whose squares are summed side by side.
-constexpr int kSquareChains = 4;
+constexpr int kSquareStrands = 4;
 
 /// Watches for floats that are all under 2^-63, and not all zero. Their squares or products would vanish.
 class TinyCheck {
@@ -168,11 +168,11 @@ void encodeRow(KernelWriter& w, const EncodedLayout& layout, const RowReader& fl
     Scale scale;
     if (layout.unit().isScaled()) {
       std::vector<Value> sums;
-      for (int i = 0; i < kSquareChains; ++i) sums.push_back(w.variable(w.constant({DType::F32, lanes}, 0)));
+      for (int i = 0; i < kSquareStrands; ++i) sums.push_back(w.variable(w.constant({DType::F32, lanes}, 0)));
       size_t turn = 0;
-      forEachVector(w, stretch, kSquareChains, [&](const sym::Expr& start, Value mask) {
+      forEachVector(w, stretch, kSquareStrands, [&](const sym::Expr& start, Value mask) {
         const Value floats = floatsAt(first + start, mask);
-        const Value sum = sums[turn++ % kSquareChains];
+        const Value sum = sums[turn++ % kSquareStrands];
         w.write(sum, w.mulAdd(floats, floats, w.read(sum)));
       });
       const Value total =
@@ -182,7 +182,7 @@ void encodeRow(KernelWriter& w, const EncodedLayout& layout, const RowReader& fl
       w.store(w.bitcast(DType::F32, to), step, w.mul(scale.scale, w.constant({DType::F32}, 0x1p-30)));
     }
     // Masked lanes load as zeros, which fill the last word.
-    forEachVector(w, stretch, kSquareChains, [&](const sym::Expr& start, Value mask) {
+    forEachVector(w, stretch, kSquareStrands, [&](const sym::Expr& start, Value mask) {
       const Value floats = check.note(floatsAt(first + start, mask));
       int64_t part = 0;
       for (const Value& terms : roundInParts(w, layout, floats, scale))

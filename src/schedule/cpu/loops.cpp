@@ -209,11 +209,11 @@ class LoopNest {
     });
   }
 
-  int chainsFor(const ir::Scalar& body) const { return hasLongFormula(body) ? w_.machine().chains() : 1; }
+  int strandsFor(const ir::Scalar& body) const { return hasLongFormula(body) ? w_.machine().strands() : 1; }
 
-  void alongRow(const Emitter& row, const MergedAxis& vector, int chains,
+  void alongRow(const Emitter& row, const MergedAxis& vector, int strands,
                 const std::function<void(Emitter)>& body) {
-    forEachVector(w_, {vector.extent, lanes_}, chains, [&](const sym::Expr& start, Value mask) {
+    forEachVector(w_, {vector.extent, lanes_}, strands, [&](const sym::Expr& start, Value mask) {
       body(row.alongMerged(vector, start, lanes_, mask));
     });
   }
@@ -240,11 +240,11 @@ class LoopNest {
       Emitter start = enter(Emitter(w_), outer_, unit);
       if (term) {
         start.hoist(term, innerAxes_);
-        alongRow(start, vector, chainsFor(term),
+        alongRow(start, vector, strandsFor(term),
                  [&](Emitter point) { point.store(kept->tensor, kept->indices, point.emit(term)); });
       }
       writeRow(start, [&](const Emitter& row) {
-        alongRow(row, vector, chainsFor(group_.body), [&](Emitter point) { finish(std::move(point)); });
+        alongRow(row, vector, strandsFor(group_.body), [&](Emitter point) { finish(std::move(point)); });
       });
     });
   }
@@ -286,7 +286,7 @@ class LoopNest {
       const sym::Expr last = sym::min(first + length / lanes_, sym::floorDiv(vector.extent, lanes_));
       const Value isLast = w_.allNonNegative({position + 1 - sym::extentOf(piece)});
       forEachVector(
-          w_, {vector.extent, lanes_, first, last, isLast}, chainsFor(group_.body),
+          w_, {vector.extent, lanes_, first, last, isLast}, strandsFor(group_.body),
           [&](const sym::Expr& start, Value mask) { finish(row.alongMerged(vector, start, lanes_, mask)); });
     });
   }

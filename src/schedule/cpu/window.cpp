@@ -187,9 +187,9 @@ class SlidingWindow {
 
       const Run run{start, totals, guarded};
       bytes_ ? accumulateWords(point, run, mask) : accumulateRows(point, run);
-      const int64_t chains = hasLongFormula(group_.body) ? w_.machine().chains() : 1;
-      for (int64_t first = 0; first < length; first += chains) {
-        w_.interleave(std::min(chains, length - first), [&](int64_t i) {
+      const int64_t strands = hasLongFormula(group_.body) ? w_.machine().strands() : 1;
+      for (int64_t first = 0; first < length; first += strands) {
+        w_.interleave(std::min(strands, length - first), [&](int64_t i) {
           Emitter output = point.at(along_, start + first + i);
           output.assume(reduction_, w_.read(totals[first + i]));
           if (reduction_.dtype() == DType::I32) requantizeQuickly(w_, output, group_.body);

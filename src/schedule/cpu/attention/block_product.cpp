@@ -52,9 +52,10 @@ void BlockProduct::stage(const Head& head, const ir::Scalar& element) {
     floats_ = w_.reserveScratch(DType::F32, mostOf(outer) * pitch);
     w_.repeat("line", outer.count, [&](const sym::Expr& i) {
       const auto floatsAt = reader(outer, i, inner);
-      forEachVector(w_, {inner.count, lanes}, w_.machine().chains(), [&](const sym::Expr& start, Value mask) {
-        w_.store(floats_, i * pitch + start, floatsAt(start, mask));
-      });
+      forEachVector(w_, {inner.count, lanes}, w_.machine().strands(),
+                    [&](const sym::Expr& start, Value mask) {
+                      w_.store(floats_, i * pitch + start, floatsAt(start, mask));
+                    });
     });
     return;
   }
