@@ -14,6 +14,9 @@ from benchmarks.zoo.variant import EXPORTERS
 from helpers.threads import run_on_any_threads
 
 SEQUENCE_MODELS = ("bert_base", "vit_b_16", "gpt2", "whisper_encoder", "lstm")
+# Random weights are fitted to the images of a batch of 4. On others this network's activations grow until
+# ONNX Runtime itself is twice the tolerance away from float64.
+EXPLODING = ("efficientnet_b0",)
 
 
 def cases(quick, long):
@@ -43,7 +46,7 @@ def reference_for(variant):
             *(
                 Variant(name, batch=batch)
                 for name in (*OTHER_CNNS, "inception_v3", *SEQUENCE_MODELS)
-                for batch in (1, 8)
+                for batch in (1, 4 if name in EXPLODING else 8)
             ),
             Variant("bert_base", tokens=384),
             Variant("faster_rcnn"),
