@@ -125,8 +125,6 @@ std::unique_ptr<llvm::TargetMachine> createTargetMachine(const Target& target) {
   for (const std::string& feature : target.features) features.push_back("+" + feature);
   // Tuned for Intel, LLVM would split the dot of 16-bit integers into two instructions, at half the rate.
   if (target.architecture == "x86_64") features.emplace_back("+fast-dpwssd");
-  // Every CPU with AMX for bfloat16, which the runtime checks, has it for bytes.
-  if (target.machine.tiles == Tiles::Real) features.emplace_back("+amx-int8");
   const char* baseline = target.architecture == "x86_64" ? "x86-64" : "generic";
   return std::unique_ptr<llvm::TargetMachine>(
       backEndOf(target.architecture)

@@ -85,6 +85,7 @@ constexpr auto kX86Features = std::to_array<Feature>({
     {"avx512bf16", Leaf7Sub1Eax, 5, kZmm},
     {"amx-bf16", Leaf7Edx, 22, kTmm},
     {"amx-tile", Leaf7Edx, 24, kTmm},
+    {"amx-int8", Leaf7Edx, 25, kTmm},
 });
 
 constexpr auto kArmFeatures = std::to_array<Feature>({
