@@ -2,7 +2,6 @@
 
 #include "frontend/onnx/model_reader.h"
 #include "frontend/onnx/size_logic.h"
-#include "ops/common/axes.h"
 #include "ops/movement/concat.h"
 
 namespace kiln::frontend::onnx {
@@ -10,8 +9,8 @@ namespace kiln::frontend::onnx {
 AxisList::AxisList(const Context& context, const ir::Value& operand, int64_t rank, int64_t fallbackCount)
     : context_(context), rank_(rank) {
   if (rank > int64_t{kMaxRank}) throw ModelError("gives {} axes, and the limit is {}", rank, kMaxRank);
-  if (const auto axes = operand ? context.constantIntegers(operand) : ops::axisRange(0, fallbackCount)) {
-    for (const int64_t axis : ops::normalizeAxes(*axes, rank)) axes_.emplace_back(axis);
+  if (const auto axes = operand ? context.constantIntegers(operand) : ir::axisRange(0, fallbackCount)) {
+    for (const int64_t axis : ir::normalizeAxes(*axes, rank)) axes_.emplace_back(axis);
     return;
   }
   if (sym::provesLess(rank, operand->type.elementCount())) {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "ops/common/axes.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/movement.h"
 #include "sym/bounds.h"
@@ -126,7 +125,7 @@ const Graph& Context::graph(std::string_view name) const {
 }
 
 int64_t Context::axis(int64_t rank, std::optional<int64_t> fallback) const {
-  return ops::normalizeAxis(integer("axis", fallback), rank);
+  return ir::normalizeAxis(integer("axis", fallback), rank);
 }
 
 sym::Exprs Context::sizes(const ir::Value& value, sym::Range range, int64_t longest) const {

@@ -5,7 +5,6 @@
 
 #include "frontend/onnx/packed_sequence.h"
 #include "ir/control_flow.h"
-#include "ops/common/axes.h"
 #include "ops/common/constants.h"
 #include "ops/movement/movement.h"
 
@@ -197,10 +196,10 @@ ir::Value reverseFirstAxis(ir::Builder& builder, const ir::Value& x) {
 
 ir::Value moveAxis(ir::Builder& builder, const ir::Value& x, int64_t from, int64_t to) {
   const int64_t rank = x->type.rank();
-  from = ops::normalizeAxis(from, rank);
-  to = ops::normalizeAxis(to, rank);
+  from = ir::normalizeAxis(from, rank);
+  to = ir::normalizeAxis(to, rank);
   if (from == to) return x;
-  ir::Integers permutation = ops::axisRange(0, rank);
+  ir::Integers permutation = ir::axisRange(0, rank);
   permutation.erase(permutation.begin() + from);
   permutation.insert(permutation.begin() + to, from);
   return ops::transpose(builder, x, permutation);

@@ -1,4 +1,4 @@
-#include "ops/elementwise/special.h"
+// Functions of single floats whose plain formulas are wrong at exact points or in a tail.
 
 #include <array>
 #include <bit>

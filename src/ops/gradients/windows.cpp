@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ops/algebra/matmul.h"
-#include "ops/common/axes.h"
 #include "ops/common/formulas.h"
 #include "ops/gradients/backward.h"
 #include "ops/indexing/scatter.h"

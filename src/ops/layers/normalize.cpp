@@ -1,6 +1,5 @@
 #include "ops/layers/normalize.h"
 
-#include "ops/common/axes.h"
 #include "ops/common/broadcast.h"
 #include "ops/common/constants.h"
 #include "ops/common/operands.h"

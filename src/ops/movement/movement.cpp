@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ops/common/axes.h"
 #include "ops/common/broadcast.h"
 #include "ops/common/operands.h"
 #include "ops/gradients/backward.h"

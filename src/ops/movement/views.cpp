@@ -1,6 +1,5 @@
 #include "ops/movement/views.h"
 
-#include "ops/common/axes.h"
 #include "ops/common/formulas.h"
 #include "ops/table.h"
 

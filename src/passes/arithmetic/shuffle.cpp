@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ops/common/axes.h"
 #include "ops/movement/movement.h"
 
 namespace kiln::passes {
@@ -62,7 +61,7 @@ std::optional<Shuffle> follow(const Shuffle& shuffle, const Node& node, bool bac
   if (node.is(ops::kReshape))
     return reshaped(shuffle, (backwards ? node.inputs : node.outputs)[0]->type.shape);
   const Integers permutation =
-      ops::normalizeAxes(node.attributes.get<Integers>("permutation"), std::ssize(shuffle));
+      normalizeAxes(node.attributes.get<Integers>("permutation"), std::ssize(shuffle));
   Shuffle result(shuffle.size());
   for (size_t axis = 0; axis < shuffle.size(); ++axis) {
     if (backwards) {

@@ -2,7 +2,6 @@
 #include <array>
 #include <cmath>
 
-#include "ops/common/axes.h"
 #include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/concat.h"
@@ -45,7 +44,7 @@ Value simplifyToShape(Builder& builder, const Node& node) {
 Value simplifyTranspose(Builder& builder, const Node& node) {
   const int64_t rank = node.inputs[0]->type.rank();
   const auto permutationOf = [&](const Node& transpose) {
-    return ops::normalizeAxes(transpose.attributes.get<Integers>("permutation"), rank);
+    return normalizeAxes(transpose.attributes.get<Integers>("permutation"), rank);
   };
   Integers permutation = permutationOf(node);
   const Node* before = sameBefore(builder, node);

@@ -1,7 +1,6 @@
 #include "frontend/onnx/batch_change.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/positions.h"
-#include "ops/common/axes.h"
 #include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/indexing/gather.h"
@@ -52,7 +51,7 @@ ir::Value gatherNd(Context& context) {
 ir::Value reverseSequence(Context& context) {
   ir::Builder& builder = context.builder;
   const ir::Value& x = context.ofRankAtLeast(0, 2);
-  const int64_t timeAxis = ops::normalizeAxis(context.integer("time_axis", 0), 2);
+  const int64_t timeAxis = ir::normalizeAxis(context.integer("time_axis", 0), 2);
   if (context.integer("batch_axis", 1) != 1 - timeAxis)
     throw ModelError("needs axes 0 and 1 for batch and time");
   ir::Shape perSequence(x->type.rank(), 1);

@@ -2,7 +2,6 @@
 
 #include "frontend/onnx/operators.h"
 #include "ops/algebra/matmul.h"
-#include "ops/common/axes.h"
 #include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/indexing/gather.h"
@@ -14,7 +13,7 @@ namespace {
 ir::Value transposeIf(Context& context, std::string_view attribute, const ir::Value& x) {
   const int64_t rank = x->type.rank();
   if (!context.flag(attribute) || rank < 2) return x;
-  ir::Integers permutation = ops::axisRange(0, rank);
+  ir::Integers permutation = ir::axisRange(0, rank);
   std::swap(permutation[rank - 2], permutation[rank - 1]);
   return ops::transpose(context.builder, x, permutation);
 }

@@ -6,7 +6,6 @@
 #include "frontend/onnx/batch_change.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/size_logic.h"
-#include "ops/common/axes.h"
 #include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/concat.h"
@@ -18,7 +17,7 @@ namespace {
 using sym::Expr;
 
 ir::Value transpose(Context& context) {
-  ir::Integers reversed = ops::axisRange(0, context[0]->type.rank());
+  ir::Integers reversed = ir::axisRange(0, context[0]->type.rank());
   std::ranges::reverse(reversed);
   return ops::transpose(context.builder, context[0], context.integers("perm", reversed));
 }

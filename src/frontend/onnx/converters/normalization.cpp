@@ -1,6 +1,5 @@
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/positions.h"
-#include "ops/common/axes.h"
 #include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/layers/normalize.h"
@@ -21,7 +20,7 @@ ir::Value plus(ir::Builder& builder, const ir::Value& x, double term) {
 
 ir::Integers trailingAxes(const Context& context, int64_t fallback) {
   const int64_t rank = context[0]->type.rank();
-  return ops::axisRange(context.axis(rank, fallback), rank);
+  return ir::axisRange(context.axis(rank, fallback), rank);
 }
 
 /// Before opset 13 these operators take their input as a matrix, whose rows start at "axis".
@@ -48,7 +47,7 @@ ir::Value hardmax(Context& context) {
 ir::Values batchNormInTraining(Context& context) {
   ir::Builder& builder = context.builder;
   const ir::Value& x = context.ofRankAtLeast(0, 2);
-  ir::Integers axes = ops::axisRange(1, x->type.rank());
+  ir::Integers axes = ir::axisRange(1, x->type.rank());
   axes.front() = 0;
   const ops::Moments moments = ops::moments(builder, widen(builder, x), axes);
   const ir::Value mean = ops::squeeze(builder, moments.mean, axes);
@@ -113,8 +112,8 @@ ir::Value groupNorm(Context& context) {
 ir::Value meanVarianceNorm(Context& context) {
   ir::Builder& builder = context.builder;
   const ir::Value& x = context[0];
-  ir::Integers axes = ops::normalizeAxes(context.integers("axes", {0, 2, 3}), x->type.rank());
-  if (axes.empty()) axes = ops::axisRange(0, x->type.rank());
+  ir::Integers axes = ir::normalizeAxes(context.integers("axes", {0, 2, 3}), x->type.rank());
+  if (axes.empty()) axes = ir::axisRange(0, x->type.rank());
   const ops::Moments moments = ops::moments(builder, widen(builder, x), axes);
   const ir::Value deviation =
       plus(builder, builder.add(ops::kSqrt, {moments.variance}), context.real("epsilon", 1e-9F));

@@ -1,6 +1,5 @@
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/window_attributes.h"
-#include "ops/common/axes.h"
 #include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/movement.h"
@@ -16,7 +15,7 @@ namespace {
 /// One value, or one for each position along `axis` of a shape, in a form that broadcasts to that shape.
 ir::Value along(Context& context, const ir::Value& parameter, const ir::Shape& shape, int64_t axis) {
   if (parameter->type.elementCount() == 1) return ops::reshape(context.builder, parameter, {});
-  axis = ops::normalizeAxis(axis, std::ssize(shape));
+  axis = ir::normalizeAxis(axis, std::ssize(shape));
   context.requireEqual(parameter->type.elementCount(), shape[axis],
                        "has {} scales or zero points for an axis of size {}");
   ir::Shape column(shape.size() - axis, 1);
@@ -79,11 +78,11 @@ ir::Value extremeOf(ir::Builder& builder, const ir::Op& reduction, ir::Value x) 
     x = view->inputs[0];
   }
   if (const int64_t rank = x->type.rank(); rank > 1) {
-    ir::Integers inRow = ops::axisRange(1, rank);
+    ir::Integers inRow = ir::axisRange(1, rank);
     std::erase(inRow, rank - 2);
     x = ops::reduce(builder, reduction, x, inRow, false);
   }
-  return ops::reduce(builder, reduction, x, ops::axisRange(0, x->type.rank()), false);
+  return ops::reduce(builder, reduction, x, ir::axisRange(0, x->type.rank()), false);
 }
 
 ir::Values dynamicQuantizeLinear(Context& context) {

@@ -1,7 +1,6 @@
 #include "frontend/onnx/axis_list.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/size_logic.h"
-#include "ops/common/axes.h"
 #include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/concat.h"
@@ -87,7 +86,7 @@ Converter reduction(Reducer reducer) {
     const AxisList axes(context, context.listOperand("axes", 1), x->type.rank());
     auto constants = axes.constants();
     if (axes.size() == 0 && !context.flag("noop_with_empty_axes"))
-      constants = ops::axisRange(0, x->type.rank());
+      constants = ir::axisRange(0, x->type.rank());
     const ir::Value result = constants ? reducer(context.builder, x, *constants, keepDims)
                                        : reduceAtRunTime(context, reducer, axes, keepDims);
     return ops::cast(context.builder, result, x->type.dtype);

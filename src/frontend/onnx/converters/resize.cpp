@@ -3,7 +3,6 @@
 #include "frontend/onnx/batch_change.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/size_logic.h"
-#include "ops/common/axes.h"
 #include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/concat.h"
@@ -34,8 +33,8 @@ class Resizer {
         builder_(context.builder),
         request_(std::move(request)),
         shape_(context[0]->type.shape),
-        axes_(ops::normalizeAxes(context.integers("axes", ops::axisRange(0, std::ssize(shape_))),
-                                 std::ssize(shape_))),
+        axes_(ir::normalizeAxes(context.integers("axes", ir::axisRange(0, std::ssize(shape_))),
+                                std::ssize(shape_))),
         working_(context[0]->type.dtype == DType::F64 ? DType::F64 : DType::F32) {
     if (!request_.scales == !request_.sizes) throw ModelError("needs either scales or sizes");
     checkLength(request_.scales ? request_.scales : request_.sizes, 1, "scales or sizes");

@@ -1,5 +1,4 @@
 #include "frontend/onnx/operators.h"
-#include "ops/common/axes.h"
 #include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/indexing/compact.h"
@@ -38,7 +37,7 @@ ir::Value compress(Context& context) {
 
 /// A matrix with one row for each position along `axis`.
 ir::Value rowsAlong(ir::Builder& builder, const ir::Value& x, int64_t axis) {
-  ir::Integers order = ops::axisRange(0, x->type.rank());
+  ir::Integers order = ir::axisRange(0, x->type.rank());
   order.erase(order.begin() + axis);
   order.insert(order.begin(), axis);
   const ir::Value moved = ops::transpose(builder, x, order);

@@ -1,6 +1,5 @@
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/window_attributes.h"
-#include "ops/common/axes.h"
 #include "ops/common/constants.h"
 #include "ops/elementwise/activation.h"
 #include "ops/elementwise/elementwise.h"
@@ -106,7 +105,7 @@ ir::Value averagePool(Context& context) {
 
 ir::Value overSpace(Context& context, const ir::Op& reduction, const ir::Value& x) {
   return ops::reduce(context.builder, reduction, x,
-                     ops::axisRange(2, context.ofRankAtLeast(0, 2)->type.rank()), true);
+                     ir::axisRange(2, context.ofRankAtLeast(0, 2)->type.rank()), true);
 }
 
 ir::Value lpNorm(Context& context, const std::function<ir::Value(const ir::Value&)>& sum) {
