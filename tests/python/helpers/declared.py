@@ -14,7 +14,8 @@ STUB = """\
 # ruff: noqa: E501
 
 from collections.abc import Sequence
-from typing import Literal
+from math import inf
+from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 

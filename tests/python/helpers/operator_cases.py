@@ -213,6 +213,8 @@ plain("avg_pool", in_torch(lambda x: F.avg_pool2d(x, 3, 2, 1, count_include_pad=
 for sizes in [(1, 1), (7, 2), (3, 4)]:
     oracle = in_torch(functools.partial(F.adaptive_avg_pool2d, output_size=sizes))
     plain("adaptive_avg_pool", oracle, IMAGE, sizes=sizes)
+    oracle = in_torch(functools.partial(F.adaptive_max_pool2d_with_indices, output_size=sizes))
+    plain("adaptive_max_pool", oracle, IMAGE, sizes=sizes)
 plain("fold_patches", in_torch(lambda x: F.fold(x, (3, 4), 2)), noise(2, 8, 6), sizes=(3, 4), kernel=(2, 2))
 
 for sizes in [(14, 12), (5, 11)]:

@@ -3,11 +3,11 @@
 from typing import Any
 
 from ... import ops
+from ..._graph.types import Size
 from ..._graph.value import Value
 from ..._support.errors import ModelError
 from ..call import Call, converts
 from ..errors import TRAINING_HINT
-from ..tensors import Size
 
 
 def _heads_of(x: Value) -> Size:
@@ -24,7 +24,7 @@ def _with_heads(x: Value, batch: list[Size], heads: Size) -> Value:
 
 
 def _attend(
-    call: Call, operands: tuple[Value, ...], mask: Value | None, dropout: float, **options: bool
+    call: Call, operands: tuple[Value, ...], mask: Value | None, dropout: float, **options: Any
 ) -> Any:
     if dropout > 0:
         raise ModelError(f"applies dropout, as in training mode\n{TRAINING_HINT}")
@@ -37,7 +37,8 @@ def _attend(
     is_bool = mask is not None and mask.dtype == "bool"
     return ops.attention(
         _with_heads(query, batch, heads),
-        *(_with_heads(x, batch, shared) for x in (key, value)),
+        _with_heads(key, batch, shared),
+        _with_heads(value, batch, shared),
         mask=mask if is_bool else None,
         bias=None if is_bool else mask,
         scale=scale,

@@ -72,37 +72,10 @@ def _average_pool(
     return _like_input(call, ops.avg_pool(x, **pooling, count_padding=count_padding))
 
 
-def _adaptive_windows(call: Call, size: Size, count: Size) -> Value:
-    """Row i runs from floor(i * size / count) to ceil((i + 1) * size / count), and repeats its end."""
-    scaled = ops.unsqueeze(call.builder.iota(count), 1) * size
-    starts, ends = scaled / count, (scaled + (size + count - 1)) / count
-    return ops.min(starts + call.builder.iota(size // count + 2), ends - 1)
-
-
-def _even_kernel(rank: int, call: Call, x: Value) -> list[Size]:
-    """Empty unless the windows tile the input."""
-    pairs = list(zip(x.shape[-rank:], call.shape[-rank:], strict=True))
-    if all(isinstance(size, int) and isinstance(count, int) and size % count == 0 for size, count in pairs):
-        return [size // count for size, count in pairs]
-    return []
-
-
 def _adaptive_max_pool(rank: int, call: Call, x: Value, _sizes: object) -> list[Value]:
     if 0 in call.shape:
         return [full(call.shape, 0, dtype_of(x)), full(call.shape, 0, "int64")]
-    if kernel := _even_kernel(rank, call, x):
-        return _max_pool(rank, call, x, kernel, kernel, [0], [1], False)
-    spatial = x.shape[-rank:]
-    positions = ops.broadcast_to(ops.reshape(call.builder.iota(math.prod(spatial)), spatial), x.shape)
-    # The last axis goes first, so that the first of equal maxima is the first in row-major order.
-    for axis in reversed(range(x.ndim - rank, x.ndim)):
-        taps = _adaptive_windows(call, x.shape[axis], call.shape[axis])
-        windows = ops.gather(x, taps, axis)
-        best = ops.arg_max(windows, axis + 1, keep_dims=True)
-        x = ops.reduce_max(windows, [axis + 1])
-        chosen = ops.gather_elements(ops.gather(positions, taps, axis), best, axis + 1)
-        positions = ops.reshape(chosen, x.shape)
-    return [x, positions]
+    return [_like_input(call, each) for each in ops.adaptive_max_pool(_batched(x, rank), call.shape[-rank:])]
 
 
 def _adaptive_pool(rank: int, call: Call, x: Value, _sizes: object) -> Value:

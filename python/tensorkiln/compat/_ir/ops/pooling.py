@@ -13,7 +13,7 @@ from tensorkiln import Builder, Value, ops
 from ..expr import Attrs
 from ..operators import operator
 from ..windows import Windows
-from .arguments import padding_pairs, per_axis, relayout, spatial, static
+from .arguments import padding_pairs, per_axis, relayout, spatial
 
 
 def _named(name: str, function: Callable[..., Value]) -> Callable[..., Any]:
@@ -111,13 +111,7 @@ def _global_pool(rank: int, kind: str) -> Callable[..., Any]:
 
 
 def _adaptive_max(x: Value, sizes: Sequence[int]) -> Value:
-    for axis, count in enumerate(sizes, 2):
-        size = static(x.shape[axis])
-        windows = [(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]
-        widest = max(end - start for start, end in windows)
-        taps = [[min(start + tap, end - 1) for tap in range(widest)] for start, end in windows]
-        x = ops.reduce_max(x[(*[slice(None)] * axis, taps)], axis + 1)
-    return x
+    return ops.adaptive_max_pool(x, sizes)[0]
 
 
 def _adaptive_pool(rank: int, kind: str) -> Callable[..., Any]:
