@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "frontend/onnx/operators.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/movement.h"
 #include "sym/bounds.h"
@@ -42,6 +43,19 @@ Context::Context(const Scope& scope, FoldingBuilder& builder, const Node& node, 
       node_(node),
       inputs_(std::move(inputs)),
       attributes_(std::move(attributes)) {}
+
+ir::Values Context::convertAs(std::string_view type, const ir::Values& inputs,
+                              const std::optional<AttributeMap>& attributes,
+                              std::optional<int64_t> version) const {
+  const Converter* converter = findConverter({.type = type});
+  ensure(converter != nullptr, "an operator is converted as one that has no converter");
+  Context other(scope, builder, node_, Outputs(inputs).data, attributes.value_or(attributes_));
+  other.opset = version.value_or(kNewestOpset);
+  ir::Values values;
+  for (const Datum& output : (*converter)(other).data)
+    values.push_back(std::holds_alternative<std::monostate>(output) ? nullptr : tensorOf(output));
+  return values;
+}
 
 bool Context::has(size_t slot) const {
   return slot < inputs_.size() && !std::holds_alternative<std::monostate>(inputs_[slot]);

@@ -20,7 +20,7 @@ class Context {
           AttributeMap attributes);
 
   FoldingBuilder& builder;
-  const int64_t opset;
+  int64_t opset;
   const Scope& scope;
 
   /// The same node, for building a nested block.
@@ -29,6 +29,12 @@ class Context {
   Data convertGraph(std::string_view name, const Data& inputs = {}) const {
     return scope.convertNested(graph(name), builder, inputs);
   }
+
+  /// What an operator of the default domain gives for `inputs`, of which any may be null. It sees this node's
+  /// attributes and the newest opset, unless others are given.
+  ir::Values convertAs(std::string_view type, const ir::Values& inputs,
+                       const std::optional<AttributeMap>& attributes = {},
+                       std::optional<int64_t> version = {}) const;
 
   // Inputs and outputs, by position.
 
@@ -45,6 +51,8 @@ class Context {
   ir::Values tensors() const;
   const Datum& datum(size_t slot) const;
   const Data& data() const { return inputs_; }
+  /// Whether the input is stored in one of the narrow types; see narrow_types.h.
+  bool isNarrow(size_t slot) const { return has(slot) && scope.isNarrow(node_.inputs.at(slot)); }
 
   size_t outputCount() const { return node_.outputs.size(); }
   bool wants(size_t output) const { return output < outputCount() && !node_.outputs[output].empty(); }
@@ -56,6 +64,7 @@ class Context {
   // Attributes. Without a fallback they are required.
 
   bool hasAttribute(std::string_view name) const { return attributes_.contains(name); }
+  const AttributeMap& attributes() const { return attributes_; }
   const Attribute& attribute(std::string_view name) const;
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {}) const;
   bool flag(std::string_view name, bool fallback = false) const { return integer(name, fallback) != 0; }

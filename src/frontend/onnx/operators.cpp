@@ -37,12 +37,24 @@ constexpr std::array kFamilies{
     textConverters,
     visionConverters,
     windowConverters,
+    withdrawnConverters,
+};
+constexpr std::array kMicrosoftFamilies{
+    microsoft::attentionConverters,
+    microsoft::blockConverters,
+    microsoft::fusedConverters,
+    microsoft::groupedAttentionConverters,
+    microsoft::integerProductConverters,
+    microsoft::normalizationConverters,
+    microsoft::qLinearConverters,
+    microsoft::recurrentConverters,
+    microsoft::rotaryConverters,
 };
 // clang-format on
 
-Converters allConverters() {
+Converters allConverters(std::span<Converters (*const)()> families) {
   Converters all;
-  for (const auto family : kFamilies) {
+  for (const auto family : families) {
     Converters converters = family();
     all.merge(converters);
     ensure(converters.empty(), "an operator has two converters");
@@ -81,9 +93,12 @@ void checkOpset(const Opsets& opsets) {
 }  // namespace
 
 const Converter* findConverter(const Node& node) {
-  static const Converters kAll = allConverters();
-  const auto found = kAll.find(node.type);
-  return node.domain.empty() && found != kAll.end() ? &found->second : nullptr;
+  static const std::map<std::string_view, Converters> kByDomain{
+      {"", allConverters(kFamilies)}, {"com.microsoft", allConverters(kMicrosoftFamilies)}};
+  const auto domain = kByDomain.find(node.domain);
+  if (domain == kByDomain.end()) return nullptr;
+  const auto found = domain->second.find(node.type);
+  return found != domain->second.end() ? &found->second : nullptr;
 }
 
 void checkSupport(const Model& model, bool keepsUnknown) {

@@ -40,5 +40,20 @@ Converters signalConverters();
 Converters textConverters();
 Converters visionConverters();
 Converters windowConverters();
+Converters withdrawnConverters();
+
+// The same for converters/microsoft/, which has the domain com.microsoft.
+namespace microsoft {
+Converters attentionConverters();
+Converters blockConverters();
+Converters fusedConverters();
+Converters groupedAttentionConverters();
+Converters integerProductConverters();
+Converters normalizationConverters();
+Converters qLinearConverters();
+Converters rotaryConverters();
+/// It shares converters/recurrent.cpp with LSTM.
+Converters recurrentConverters();
+}  // namespace microsoft
 
 }  // namespace kiln::frontend::onnx

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/onnx/model_reader.h"
+#include "frontend/onnx/narrow_types.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/product_inputs.h"
 #include "ops/elementwise/elementwise.h"
@@ -92,7 +93,7 @@ bool Scope::feedsProducts(std::string_view name) const {
 void Scope::convertNode(const Node& node) {
   if (++import_.convertedNodes > kMaxNodes) throw ModelError("takes the model past {} nodes", kMaxNodes);
   Data inputs;
-  for (const std::string_view name : node.inputs) inputs.push_back(name.empty() ? Datum() : lookUp(name));
+  for (size_t slot = 0; slot < node.inputs.size(); ++slot) inputs.push_back(inputOf(node, slot));
 
   Data outputs;
   if (const Function* function = import_.model.functionOf(node)) {
@@ -100,9 +101,7 @@ void Scope::convertNode(const Node& node) {
   } else if (findConverter(node) == nullptr) {
     outputs = convertUnknown(node, inputs);
   } else {
-    Context context(*this, builder_, node, inputs, attributesOf(node));
-    outputs = (*findConverter(node))(context).data;
-    for (Datum& output : outputs) markRounding(builder_, node, inputs, output);
+    outputs = convertKnown(node, inputs);
   }
 
   for (size_t i = 0; i < node.outputs.size(); ++i) {
@@ -121,6 +120,19 @@ Data Scope::callFunction(const Function& function, Data inputs, AttributeMap att
                     builder_.origin() + "/"};
   inputs.resize(std::max(inputs.size(), function.body.inputs.size()));
   return Scope(import_, builder_, frame, nullptr, depth_ + 1).convert(function.body, inputs);
+}
+
+Data Scope::convertKnown(const Node& node, const Data& inputs) {
+  try {
+    Context context(*this, builder_, node, inputs, attributesOf(node));
+    Data outputs = (*findConverter(node))(context).data;
+    for (Datum& output : outputs) markRounding(builder_, node, inputs, output);
+    return outputs;
+  } catch (const UnsupportedForm&) {
+    const auto isWidened = [&](std::string_view name) { return isNarrow(name); };
+    if (!import_.convertUnknown || std::ranges::any_of(node.inputs, isWidened)) throw;
+    return convertUnknown(node, inputs);
+  }
 }
 
 Data Scope::convertUnknown(const Node& node, const Data& inputs) {
@@ -153,6 +165,29 @@ AttributeMap Scope::attributesOf(const Node& node) const {
     }
   }
   return attributes;
+}
+
+const StoredTensor* Scope::initializerNamed(std::string_view name) const {
+  if (names_.contains(name)) return nullptr;
+  if (const auto found = initializers_.find(name); found != initializers_.end()) return found->second;
+  return outer_ != nullptr ? outer_->initializerNamed(name) : nullptr;
+}
+
+bool Scope::isNarrow(std::string_view name) const {
+  const StoredTensor* stored = initializerNamed(name);
+  return stored != nullptr && hasNarrowType(*stored);
+}
+
+Datum Scope::inputOf(const Node& node, size_t slot) const {
+  const std::string_view name = node.inputs[slot];
+  if (name.empty()) return {};
+  if (!takesNarrowTypes(node) || import_.model.functionOf(node) != nullptr || !isNarrow(name))
+    return lookUp(name);
+  try {
+    return widenNarrow(builder_, import_.tensors.readPacked(*initializerNamed(name)));
+  } catch (const ModelError& error) {
+    throw ModelError("needs the tensor {}, but it {}", quote(name), error.what());
+  }
 }
 
 Datum Scope::lookUp(std::string_view name) const {

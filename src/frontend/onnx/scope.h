@@ -21,6 +21,12 @@ class NodeError : public ModelError {
   NodeError(std::string_view label, std::string_view cause) : ModelError("node {} {}", quote(label), cause) {}
 };
 
+/// A valid form of a known operator that its converter lacks. Such a node is kept where unknown ones are.
+class UnsupportedForm : public ModelError {
+ public:
+  explicit UnsupportedForm(std::string_view form) : ModelError("has {}, which is not supported", form) {}
+};
+
 /// A change of the batch size of a model that was exported at batch 1; see batch_change.h.
 struct BatchChange {
   /// A symbol, even where a number is asked for, so that the batch axis can be told from others.
@@ -80,12 +86,17 @@ class Scope {
   const Frame& frame() const { return frame_; }
   /// See product_inputs.h. Everything in a subgraph or a function is taken to.
   bool feedsProducts(std::string_view name) const;
+  /// Whether the name is that of an initializer of a narrow type; see narrow_types.h.
+  bool isNarrow(std::string_view name) const;
 
  private:
   void convertNode(const Node& node);
   Data callFunction(const Function& function, Data inputs, AttributeMap attributes);
+  Data convertKnown(const Node& node, const Data& inputs);
   Data convertUnknown(const Node& node, const Data& inputs);
   AttributeMap attributesOf(const Node& node) const;
+  const StoredTensor* initializerNamed(std::string_view name) const;
+  Datum inputOf(const Node& node, size_t slot) const;
   Datum lookUp(std::string_view name) const;
 
   Import& import_;

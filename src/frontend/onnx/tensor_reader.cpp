@@ -10,15 +10,10 @@
 
 #include "frontend/onnx/model_reader.h"
 #include "frontend/onnx/wire.h"
+#include "ops/quantization/packed_blocks.h"
 #include "sym/expr.h"
 
 namespace kiln::frontend::onnx {
-namespace {
-
-namespace fs = std::filesystem;
-
-/// Sparse tensors are stored dense, and a few bytes of model must not ask for all of memory.
-constexpr int64_t kMaxSparseBytes = int64_t{1} << 31;
 
 struct TensorFields {
   Tensor::Dims shape;
@@ -30,6 +25,13 @@ struct TensorFields {
   bool isExternal = false;
   std::map<std::string_view, std::string_view> external;
 };
+
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Sparse tensors are stored dense, and a few bytes of model must not ask for all of memory.
+constexpr int64_t kMaxSparseBytes = int64_t{1} << 31;
 
 void readEntry(std::string_view message, std::map<std::string_view, std::string_view>& entries) {
   std::array<std::string_view, 2> entry;
@@ -117,9 +119,7 @@ auto withExternalErrors(const Action& action) {
   }
 }
 
-}  // namespace
-
-DType dtypeOf(int64_t elementType) {
+std::string_view elementTypeName(int64_t elementType) {
   static constexpr std::array kNames{
       "undefined",      "float32",    "uint8",          "int8",       "uint16",    "int16",
       "int32",          "int64",      "string",         "bool",       "float16",   "float64",
@@ -129,8 +129,33 @@ DType dtypeOf(int64_t elementType) {
   if (elementType < 0 || elementType >= std::ssize(kNames)) {
     throw ModelError("has the unknown element type {}", elementType);
   }
-  if (const auto dtype = parseDType(kNames.at(elementType))) return *dtype;
-  throw ModelError("has the element type {}, which is not supported", kNames.at(elementType));
+  return kNames.at(elementType);
+}
+
+}  // namespace
+
+DType dtypeOf(int64_t elementType) {
+  const std::string_view name = elementTypeName(elementType);
+  if (const auto dtype = parseDType(name)) return *dtype;
+  throw ModelError("has the element type {}, which is not supported{}", name,
+                   ops::packedBits(name) ? " except in an initializer that is dequantised or cast" : "");
+}
+
+bool hasNarrowType(const StoredTensor& stored) {
+  if (stored.isSparse) return false;
+  int64_t elementType = 0;
+  for (Fields field(stored.message); field.next();) {
+    if (field.number() == 2) elementType = field.integer();
+  }
+  return ops::packedBits(elementTypeName(elementType)).has_value();
+}
+
+PackedTensor TensorReader::readPacked(const StoredTensor& stored) {
+  TensorFields fields = readFields(stored.message);
+  const std::string_view type = elementTypeName(fields.elementType);
+  const int64_t bytes = (countElements(fields.shape) * ops::packedBits(type).value() + 7) / 8;
+  Tensor::Dims shape = std::exchange(fields.shape, {bytes});
+  return {type, std::move(shape), readElements(std::move(fields), DType::U8)};
 }
 
 Tensor TensorReader::read(const StoredTensor& stored) {
@@ -140,6 +165,10 @@ Tensor TensorReader::read(const StoredTensor& stored) {
 Tensor TensorReader::readDense(std::string_view message) {
   TensorFields fields = readFields(message);
   const DType dtype = dtypeOf(fields.elementType);
+  return readElements(std::move(fields), dtype);
+}
+
+Tensor TensorReader::readElements(TensorFields fields, DType dtype) {
   const size_t count = countElements(fields.shape);
   const size_t bytes = count * byteSize(dtype);
   if (fields.isExternal) {

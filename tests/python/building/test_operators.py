@@ -33,7 +33,15 @@ def test_each_is_typed_and_documented():
 def test_every_operator_of_the_graph_has_a_function():
     used = {node.operator for name in CASES for node in built(name, symbolic=True)[0].walk()}
     # Pieces of ONNX's text, audio, Unique and GGUF operators, which Builder.apply reaches.
-    pieces = {"count_grams", "cosine_window", "mel_filters", "sort_rows", "starts_run", "decode_blocks"}
+    pieces = {
+        "count_grams",
+        "cosine_window",
+        "mel_filters",
+        "sort_rows",
+        "starts_run",
+        "decode_blocks",
+        "unpack",
+    }
     # The steps that resize and resample expand into.
     pieces |= {
         "resize_coordinates",

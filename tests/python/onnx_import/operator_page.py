@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 import onnx
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 import tensorkiln as kiln
 from helpers.onnx_cases import DISPUTED, REFUSED, node_cases
@@ -26,11 +27,11 @@ are those of one node; the others run an operator's expansion into other operato
 |---|---|---|"""
 
 
-def is_supported(operator):
+def is_supported(operator, domain=""):
     try:
-        kiln.from_onnx(make_model([onnx.helper.make_node(operator, [], ["y"])], [], {}))
+        kiln.from_onnx(make_model([onnx.helper.make_node(operator, [], ["y"], domain=domain)], [], {}))
     except kiln.ModelError as error:
-        return f'"{operator}" in node' not in str(error)
+        return f'{operator}" in node' not in str(error)
     return True
 
 
@@ -40,6 +41,22 @@ def opsets_by_operator():
         if not schema.domain:
             versions[schema.name].append(schema.since_version)
     return {name: sorted({max(version, 7) for version in versions[name]}) for name in sorted(versions)}
+
+
+def beyond_the_standard(standard):
+    """A table of the other operators that ONNX Runtime has CPU kernels for."""
+    kernels = {
+        (each.domain, each.op_name)
+        for each in get_all_opkernel_def()
+        if each.provider == "CPUExecutionProvider"
+    }
+    rows = ["| domain | supported | not supported |", "|---|---|---|"]
+    for domain, known in (("", standard), ("com.microsoft", ())):
+        names = sorted(name for place, name in kernels if place == domain and name not in known)
+        supported = [name for name in names if is_supported(name, domain)]
+        missing = [name for name in names if name not in supported]
+        rows.append(f"| {domain or 'default'} | {', '.join(supported)} | {', '.join(missing)} |")
+    return rows
 
 
 def score(operator):
@@ -77,6 +94,10 @@ def render():
         *(f"| {name} | {', '.join(map(str, opsets[name]))} | {score(name)} |" for name in supported),
         "\n## Not supported\n",
         ", ".join(name for name in opsets if name not in supported) + ".",
+        "\n## Beyond the standard\n",
+        "These are the other operators that ONNX Runtime runs on CPUs.",
+        "[onnx.md](onnx.md#onnx-runtimes-own-operators) lists the forms that are refused.\n",
+        *beyond_the_standard(opsets),
         "\n## Tests that are refused\n",
         *reasons_table("the error says", REFUSED),
         "\n## Tests that match another implementation instead\n",

@@ -23,15 +23,17 @@ def model_of(text, **options):
     return model
 
 
-GELU = """(float[n, 4] x) => (float[n, 4] y) <float[4] b = {1, 2, 3, 4}> {
+NORM = """(float[n, 4] x) => (float[n, 4] y) <float[4] b = {1, 2, 3, 4}> {
     a = Tanh(x)
-    [act] g = com.microsoft.BiasGelu(a, b)
+    [act] g = com.microsoft.BranchwiseRMSNorm<num_branches = 1>(a, b)
     y = Mul(g, x)
 }"""
 MODELS = {
-    "inferred": model_of(GELU),
-    "omitted operands": model_of("""(float[n, 2, 4] x) => (y, z) <float[4] b = {1, 2, 3, 4}> {
-        y, "", "", z = com.microsoft.SkipLayerNormalization<epsilon = 0.5>(x, x, b, "", b)
+    "inferred": model_of(NORM),
+    "omitted operands": model_of("""(float[n, 2, 4] x) => (y, z) <float[2, 1, 2] w = {1, 2, 3, 4},
+        int64[1] zero = {0}, int64[1] one = {1}, int64[1] last = {2}> {
+        s = Slice(x, zero, one, last)
+        y, z, "" = com.microsoft.CausalConvWithState(x, w, "", s)
     }"""),
     "sizes from data": model_of("""(float[n, 4] x) => (y, counts) <int64[1] flat = {-1}> {
         r = Round(x)
@@ -40,19 +42,19 @@ MODELS = {
         y = Add(u, u)
     }"""),
     "constant operands": model_of("""(float[n, 4] x) => (y) <float[4] b = {1, 2, 3, 4}> {
-        g = com.microsoft.Gelu(b)
+        g = com.microsoft.ScaledSiLU(b)
         y = Add(x, g)
     }"""),
     "in a branch": model_of("""(float[n, 4] x) => (y) <float zero = {0}> {
         s = ReduceSum<keepdims = 0>(x)
         c = Less(s, zero)
-        y = If(c) <then_branch = t () => (r) { r = com.microsoft.Gelu(x) },
-                   else_branch = e () => (q) { q = com.microsoft.QuickGelu<alpha = 2.0>(x) }>
+        y = If(c) <then_branch = t () => (r) { r = com.microsoft.ScaledSiLU(x) },
+                   else_branch = e () => (q) { q = com.microsoft.ScaledSiLU<alpha = 2.0>(x) }>
     }"""),
     "in a function": model_of(
         "(float[n, 4] x) => (y) { y = local.Wrapped<slope = 3.0>(x) }",
         functions="""<domain: "local", opset_import: ["": 21, "com.microsoft": 1]>
-        Wrapped<slope>(a) => (b) { b = com.microsoft.QuickGelu<alpha: float = @slope>(a) }""",
+        Wrapped<slope>(a) => (b) { b = com.microsoft.ScaledSiLU<alpha: float = @slope>(a) }""",
     ),
 }
 
@@ -130,7 +132,7 @@ def test_declared_types_serve_where_nothing_knows_the_operator():
 def test_shapes_are_followed_but_a_built_in_batch_is_not_changed():
     assert kept(MODELS["inferred"], shapes={"x": (5, 4)}).main.results[0].shape == (5, 4)
     with pytest.raises(kiln.ModelError, match='node "act" cannot follow the changed batch size'):
-        kept(model_of(GELU.replace("[n,", "[1,")), shapes={"x": (5, 4)})
+        kept(model_of(NORM.replace("[n,", "[1,")), shapes={"x": (5, 4)})
 
 
 @pytest.mark.parametrize(

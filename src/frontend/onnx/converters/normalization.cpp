@@ -93,6 +93,19 @@ ir::Value rmsNorm(Context& context) {
   return ops::cast(context.builder, y, context[1]->type.dtype);
 }
 
+/// ONNX Runtime's name for it, in the default domain. Its second output is what the input was scaled by.
+ir::Values simplifiedLayerNorm(Context& context) {
+  ir::Builder& builder = context.builder;
+  if (context.has(2)) throw UnsupportedForm("a bias");
+  if (!context.wants(1)) return {rmsNorm(context)};
+  const ir::Value x = widen(builder, context[0]);
+  const ir::Value power =
+      ops::reduce(builder, ops::kReduceMean, ops::mul(builder, x, x), trailingAxes(context, -1), true);
+  const ir::Value root = builder.add(ops::kSqrt, {plus(builder, power, epsilonOf(context))});
+  const ir::Value inverse = ops::div(builder, ops::scalar(x->type.dtype, 1), root);
+  return {rmsNorm(context), ops::cast(builder, inverse, context.dtype("stash_type", DType::F32))};
+}
+
 ir::Value groupNorm(Context& context) {
   ir::Builder& builder = context.builder;
   const ir::Value& x = context.ofRankAtLeast(0, 2);
@@ -113,8 +126,10 @@ ir::Value meanVarianceNorm(Context& context) {
   ir::Builder& builder = context.builder;
   const ir::Value& x = context[0];
   ir::Integers axes = ir::normalizeAxes(context.integers("axes", {0, 2, 3}), x->type.rank());
-  if (axes.empty()) axes = ir::axisRange(0, x->type.rank());
+  // Before opset 9 it has two flags instead of axes.
+  if (axes.empty() || context.flag("across_channels")) axes = ir::axisRange(0, x->type.rank());
   const ops::Moments moments = ops::moments(builder, widen(builder, x), axes);
+  if (!context.flag("normalize_variance", true)) return ops::cast(builder, moments.centered, x->type.dtype);
   const ir::Value deviation =
       plus(builder, builder.add(ops::kSqrt, {moments.variance}), context.real("epsilon", 1e-9F));
   return ops::cast(builder, ops::div(builder, moments.centered, deviation), x->type.dtype);
@@ -159,6 +174,7 @@ Converters normalizationConverters() {
       {"LpNormalization", lpNorm},
       {"MeanVarianceNormalization", meanVarianceNorm},
       {"RMSNormalization", rmsNorm},
+      {"SimplifiedLayerNormalization", simplifiedLayerNorm},
       {"Softmax", softmax},
   };
 }

@@ -1,3 +1,4 @@
+#include "frontend/onnx/narrow_types.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/window_attributes.h"
 #include "ops/common/constants.h"
@@ -58,7 +59,7 @@ ir::Value quantizeLinear(Context& context) {
 
 ir::Value dequantizeLinear(Context& context) {
   const ir::Value zero = context.has(2) ? parameterOf(context, 2) : ops::scalar(context[0]->type.dtype, 0);
-  const ir::Value y = context.builder.add(ops::kDequantize, {context[0], parameterOf(context, 1), zero});
+  const ir::Value y = dequantizeAny(context.builder, context[0], parameterOf(context, 1), zero);
   return ops::cast(context.builder, y, dtypeOr(context, "output_dtype", context[1]->type.dtype));
 }
 

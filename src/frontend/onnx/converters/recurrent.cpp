@@ -1,4 +1,5 @@
 #include "frontend/onnx/batch_change.h"
+#include "frontend/onnx/converters/microsoft/forms.h"
 #include "frontend/onnx/gate_activations.h"
 #include "frontend/onnx/loops.h"
 #include "frontend/onnx/operators.h"
@@ -7,6 +8,7 @@
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/concat.h"
 #include "ops/movement/movement.h"
+#include "ops/quantization/quantize.h"
 
 namespace kiln::frontend::onnx {
 namespace {
@@ -16,13 +18,25 @@ using ir::Value;
 using ops::RecurrentCell;
 using sym::Expr;
 
-enum Slot : size_t { kData, kWeights, kRecurrence, kBias, kLengths, kInitialState, kPeepholes = 7 };
+enum Slot : size_t {
+  kData,
+  kWeights,
+  kRecurrence,
+  kBias,
+  kLengths,
+  kInitialState,
+  kPeepholes = 7,
+  kWeightScale,
+  kRecurrenceScale = 10
+};
 
 struct CellKind {
   int64_t gates;
   size_t states;
   std::vector<std::string_view> activations;
   ops::RecurrentStep* step;
+  /// The matrices are bytes, stored transposed, and their other factors are quantised on each run.
+  bool isQuantized = false;
 };
 
 class Recurrence {
@@ -36,7 +50,7 @@ class Recurrence {
         directions_(direction_ == "bidirectional" ? 2 : 1),
         activations_(gateActivations(context, kind.activations, directions_)),
         data_(timeFirst(kData)),
-        hidden_(context.ofRank(kRecurrence, 3)->type.shape[2]) {}
+        hidden_(context.ofRank(kRecurrence, 3)->type.shape[kind.isQuantized ? 1 : 2]) {}
 
   /// The hidden state at every step, and then the last value of each state.
   ir::Values convert() {
@@ -75,6 +89,25 @@ class Recurrence {
     return sliceAt(builder_, widen(context_[slot]), 0, direction);
   }
 
+  /// One direction's weights or recurrence, as [depth, gates * hidden].
+  Value matrix(size_t slot, int64_t direction, const Expr& depth) const {
+    const Expr width = kind_.gates * hidden_;
+    context_.ofRank(slot, 3);
+    if (!kind_.isQuantized) return ops::transpose(builder_, weights(slot, direction, {width, depth}), {1, 0});
+    const auto parameter = [&](size_t at) {
+      return weights(at, direction, context_[at]->type.rank() == 1 ? ir::Shape() : ir::Shape{width});
+    };
+    const size_t scale = slot == kWeights ? kWeightScale : kRecurrenceScale;
+    return builder_.add(ops::kDequantize,
+                        {weights(slot, direction, {depth, width}), parameter(scale), parameter(scale + 1)});
+  }
+
+  /// What a matrix is multiplied by in the place of `x`.
+  Value factor(const Context& context, const Value& x) const {
+    if (!kind_.isQuantized) return x;
+    return context.builder.add(ops::kDequantize, context.convertAs("DynamicQuantizeLinear", {x}));
+  }
+
   Data initialStates(int64_t direction) const {
     const ir::Shape shape{data_->type.shape[1], hidden_};
     Data states;
@@ -91,10 +124,8 @@ class Recurrence {
   /// The input's share of all gates at all steps, as one product outside the loop.
   Value project(int64_t direction, RecurrentCell& cell) const {
     const Expr width = kind_.gates * hidden_;
-    context_.ofRank(kWeights, 3);
-    Value sums = ops::matmul(
-        builder_, data_,
-        ops::transpose(builder_, weights(kWeights, direction, {width, data_->type.shape[2]}), {1, 0}));
+    const Value rows = factor(context_, data_);
+    Value sums = ops::matmul(builder_, rows, matrix(kWeights, direction, data_->type.shape[2]));
     const Value biases = weights(kBias, direction, {2 * width});
     if (!biases) return sums;
     const Value own = cell.gates(builder_, biases, 0, kind_.gates);
@@ -105,14 +136,12 @@ class Recurrence {
 
   Trip run(int64_t direction) const {
     const size_t functions = kind_.activations.size();
-    RecurrentCell cell{
-        .hidden = hidden_,
-        .recurrence = ops::transpose(
-            builder_, weights(kRecurrence, direction, {kind_.gates * hidden_, hidden_}), {1, 0}),
-        .peepholes = weights(kPeepholes, direction, {3 * hidden_}),
-        .activations = std::span(activations_).subspan(direction * functions, functions),
-        .resetsLast = context_.flag("linear_before_reset"),
-        .couplesGates = context_.flag("input_forget")};
+    RecurrentCell cell{.hidden = hidden_,
+                       .recurrence = matrix(kRecurrence, direction, hidden_),
+                       .peepholes = weights(kPeepholes, direction, {3 * hidden_}),
+                       .activations = std::span(activations_).subspan(direction * functions, functions),
+                       .resetsLast = context_.flag("linear_before_reset"),
+                       .couplesGates = context_.flag("input_forget")};
     if (context_.hasAttribute("clip")) cell.clip = context_.real("clip");
     const Value projected = project(direction, cell);
     const Expr& steps = data_->type.shape[0];
@@ -120,17 +149,21 @@ class Recurrence {
     Trip result =
         addLoop(context_, steps, initialStates(direction),
                 [&](Context& inner, const Expr& trip, const Data& carried) {
-                  return step(inner.builder, cell, projected, isReversed ? steps - 1 - trip : trip, carried);
+                  return step(inner, cell, projected, isReversed ? steps - 1 - trip : trip, carried);
                 });
     if (isReversed) result.stacked[0] = reverseFirstAxis(builder_, result.stacked[0]);
     return result;
   }
 
-  Trip step(Builder& builder, const RecurrentCell& cell, const Value& projected, const Expr& time,
+  Trip step(const Context& inner, const RecurrentCell& cell, const Value& projected, const Expr& time,
             const Data& carried) const {
+    Builder& builder = inner.builder;
     ir::Values states;
     for (const Datum& state : carried) states.push_back(tensorOf(state));
-    ir::Values next = kind_.step(builder, cell, sliceAt(builder, projected, 0, time), states);
+    // Only an LSTM is quantised, and its step does nothing with the hidden state but multiply it.
+    ir::Values previous = states;
+    previous[0] = factor(inner, states[0]);
+    ir::Values next = kind_.step(builder, cell, sliceAt(builder, projected, 0, time), previous);
     Value output = next[0];
     if (context_.has(kLengths)) {
       // Past its own length a sequence keeps its states and gives zeros.
@@ -167,6 +200,14 @@ Converters recurrentConverters() {
       {"LSTM", recurrent({4, 2, {"Sigmoid", "Tanh", "Tanh"}, ops::lstmStep})},
       {"RNN", recurrent({1, 1, {"Tanh"}, ops::simpleStep})},
   };
+}
+
+Converters microsoft::recurrentConverters() {
+  return {
+      {"DynamicQuantizeLSTM", taking(12,
+                                     {"activation_alpha", "activation_beta", "activations", "clip",
+                                      "direction", "hidden_size", "input_forget"},
+                                     recurrent({4, 2, {"Sigmoid", "Tanh", "Tanh"}, ops::lstmStep, true}))}};
 }
 
 }  // namespace kiln::frontend::onnx
