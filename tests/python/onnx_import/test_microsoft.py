@@ -207,6 +207,8 @@ case("RotaryEmbedding", "partial", normal(2, 5, 48), POSITIONS, *TURNS, num_head
 
 WITH_SUM, GAIN, SHIFT = ("y", "", "", "sum"), normal(16), normal(16)
 case("SkipLayerNormalization", "", X, KEYS, GAIN, SHIFT, normal(16), fed=2, outputs=WITH_SUM, epsilon=0.1)
+for name in ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"):
+    case(name, "statistics", X, KEYS, GAIN, outputs=("y", "mean", "inverse", "sum"))
 case("SkipLayerNormalization", "shared", X, KEYS[0], GAIN)
 case("SkipSimplifiedLayerNormalization", "", X, KEYS, GAIN, SHIFT, fed=2, outputs=WITH_SUM, epsilon=0.1)
 case(
@@ -260,6 +262,8 @@ case(
     outputs=("y", "lengths"),
 )
 
+case("EmbedLayerNormalization", "one segment", WORDS, None, *TABLES, GAIN, SHIFT, outputs=("y", "lengths"))
+
 case("Gelu", "", X)
 case("BiasGelu", "", X, SHIFT)
 case("FastGelu", "", X, SHIFT)
@@ -281,6 +285,32 @@ IMAGE, FILTERS = normal(2, 3, 6, 7), normal(4, 3, 3, 3) / 4
 case("FusedConv", "sum", IMAGE, FILTERS, normal(4), normal(2, 4, 6, 7), pads=[1] * 4, activation="Relu")
 for name, parameters in {"Clip": [-0.5, 1.0], "HardSigmoid": [0.3, 0.4], "LeakyRelu": [0.2]}.items():
     case("FusedConv", name, IMAGE, FILTERS, activation=name, activation_params=parameters)
+case(
+    "CausalConvWithState",
+    "",
+    X,
+    normal(5, 1, 3),
+    normal(5),
+    normal(2, 5, 2),
+    outputs=BOTH,
+    activation="silu",
+    ndim=1,
+)
+for rule in ("linear", "gated_delta"):
+    gates = (-abs(normal(2, 5, 2)), scales(2, 5, 2) * 9) if rule == "gated_delta" else ()
+    case(
+        "LinearAttention",
+        rule,
+        X,
+        KEYS / 4,
+        VALUES,
+        normal(2, 2, 8, 8),
+        *gates,
+        outputs=BOTH,
+        q_num_heads=2,
+        kv_num_heads=2,
+        update_rule=rule,
+    )
 case("ExpandDims", "", X, i32(-2))
 case("GatherND", "", X, i32([[1, 2], [0, 4]]))
 case("GridSample", "", IMAGE, normal(2, 3, 3, 2), mode="bilinear", padding_mode="border")
@@ -465,6 +495,17 @@ def test_it_agrees_with_onnxruntime(name):
     assert_round_trips(module)
     assert_matches(kiln.interpret(module, feed), expected, "evaluated")
     assert_matches(kiln.compile(module).run(feed), expected, "compiled")
+
+
+def test_a_mask_of_any_length_may_hold_starts():
+    model, _ = model_of("Attention", (X, W, BIAS, i32([5, 5])), fed=4, num_heads=2)
+    model.graph.input[3].type.tensor_type.shape.dim[0].dim_param = "numbers"
+    session, compiled = onnxruntime_session(model), kiln.compile(model)
+    feed = {"x0": X, "x1": W, "x2": BIAS}
+    for mask in (i32([4, 2]), i32([4, 5, 1, 2])):
+        assert_matches(compiled.run(feed | {"x3": mask}), session.run(None, feed | {"x3": mask}))
+    with pytest.raises(kiln.InputError, match="a mask of 3 numbers for a batch of 2"):
+        compiled.run(feed | {"x3": i32([1, 2, 3])})
 
 
 def test_one_artifact_takes_a_prompt_and_then_steps():

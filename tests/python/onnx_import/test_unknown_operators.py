@@ -30,10 +30,10 @@ NORM = """(float[n, 4] x) => (float[n, 4] y) <float[4] b = {1, 2, 3, 4}> {
 }"""
 MODELS = {
     "inferred": model_of(NORM),
-    "omitted operands": model_of("""(float[n, 2, 4] x) => (y, z) <float[2, 1, 2] w = {1, 2, 3, 4},
-        int64[1] zero = {0}, int64[1] one = {1}, int64[1] last = {2}> {
-        s = Slice(x, zero, one, last)
-        y, z, "" = com.microsoft.CausalConvWithState(x, w, "", s)
+    "omitted operands": model_of("""(float[n, 2, 4] x) => (y, z)
+        <float[4, 1, 2] w = {1, 2, 3, 4, 5, 6, 7, 8}, int64[1] middle = {1}> {
+        s = ReduceSum(x, middle)
+        y, z, "" = com.microsoft.CausalConvWithState<channels_last = 1>(x, w, "", s)
     }"""),
     "sizes from data": model_of("""(float[n, 4] x) => (y, counts) <int64[1] flat = {-1}> {
         r = Round(x)

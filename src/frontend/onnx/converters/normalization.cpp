@@ -97,7 +97,6 @@ ir::Value rmsNorm(Context& context) {
 ir::Values simplifiedLayerNorm(Context& context) {
   ir::Builder& builder = context.builder;
   if (context.has(2)) throw UnsupportedForm("a bias");
-  if (!context.wants(1)) return {rmsNorm(context)};
   const ir::Value x = widen(builder, context[0]);
   const ir::Value power =
       ops::reduce(builder, ops::kReduceMean, ops::mul(builder, x, x), trailingAxes(context, -1), true);

@@ -20,8 +20,9 @@ ir::Value seenKeys(Context& context, const ir::Value& mask, const ops::Attention
 
   // A vector holds where each row's keys end, and then perhaps where they start.
   const sym::Expr& batch = a.queries->type.shape[0];
-  const bool hasStarts = shape[0] == batch * 2;
-  if (!hasStarts) context.requireEqual(shape[0], batch, "has {} lengths for a batch of {}");
+  const sym::Expr startCount = shape[0] - batch;
+  for (const sym::Expr& slack : {startCount, batch - startCount, -sym::mod(shape[0], batch)})
+    context.require(slack, "has a mask of {} numbers for a batch of {}", {shape[0], batch});
   const auto bounds = [&](const sym::Expr& first) {
     return ops::cast(builder,
                      ops::unsqueeze(builder, ops::sliceAxis(builder, mask, 0, first, batch), {1, 2, 3}),
@@ -29,8 +30,10 @@ ir::Value seenKeys(Context& context, const ir::Value& mask, const ops::Attention
   };
   const ir::Value key = ops::iota(builder, a.keyCount());
   ir::Value isSeen = ops::less(builder, key, bounds(0));
-  return hasStarts ? builder.add(ops::kAnd, {isSeen, ops::greaterEqual(builder, key, bounds(batch))})
-                   : isSeen;
+  if (startCount == 0) return isSeen;
+  const ir::Value starts =
+      ops::mul(builder, bounds(startCount), ops::sizes(builder, {sym::min(startCount, 1)}, {}));
+  return builder.add(ops::kAnd, {isSeen, ops::greaterEqual(builder, key, starts)});
 }
 
 /// Takes the node's scale, causality and `mask`, which may be null. The first `past` keys precede the

@@ -87,6 +87,19 @@ Converter adopted(std::string_view type, int64_t version) {
   };
 }
 
+ir::Values causalConv(Context& context) {
+  refuseFlags(context, {"channels_last", "state_channels_last", "state_update_capacity", "state_window"});
+  if (context.integer("ndim", 1) != 1)
+    throw UnsupportedForm(fmt::format("ndim = {}", context.integer("ndim")));
+  return context.convertAs("CausalConvWithState",
+                           {context[0], context[1], context.optional(2), context.optional(3)});
+}
+
+Outputs linearAttention(Context& context) {
+  refuseFlags(context, {"state_window"});
+  return adopted("LinearAttention", kNewestOpset)(context);
+}
+
 ir::Values expandDims(Context& context) {
   return context.convertAs("Unsqueeze", {context[0], ops::reshape(context.builder, context[1], {1})});
 }
@@ -101,6 +114,10 @@ ir::Values rangeWithDefaultStep(Context& context) {
 Converters fusedConverters() {
   return {
       {"BiasGelu", taking(2, {}, biased(ops::kGelu))},
+      {"CausalConvWithState", taking(4,
+                                     {"activation", "channels_last", "dilation", "ndim",
+                                      "state_channels_last", "state_update_capacity", "state_window"},
+                                     causalConv)},
       {"ExpandDims", taking(2, {}, expandDims)},
       {"FastGelu", taking(2, {}, biased(ops::kGeluTanh))},
       {"FusedConv", taking(4,
@@ -115,6 +132,9 @@ Converters fusedConverters() {
       {"GatherND", taking(2, {}, adopted("GatherND", 11))},
       {"Gelu", taking(1, {}, biased(ops::kGelu))},
       {"GridSample", taking(2, {"align_corners", "mode", "padding_mode"}, adopted("GridSample", 16))},
+      {"LinearAttention",
+       taking(6, {"chunk_size", "kv_num_heads", "q_num_heads", "scale", "state_window", "update_rule"},
+              linearAttention)},
       {"QuickGelu", taking(1, {"alpha"}, quickGelu)},
       {"Range", taking(3, {}, rangeWithDefaultStep)},
       {"TransposeMatMul", taking(2, {"alpha", "transA", "transB"}, fusedMatMul)},

@@ -40,7 +40,7 @@ ir::Value quantizedGemm(Context& context) {
   const ir::Value left =
       ops::mul(builder, ops::scalar(DType::F32, context.real("alpha", 1)), context.scalar(1));
   const ir::Value scale = ops::mul(builder, left, context[4]);
-  if (!context.has(7)) return ops::mul(builder, sums, scale);
+  if (!context.has(7) && !context.has(8)) return ops::mul(builder, sums, scale);
   const ir::Value steps = ops::mul(builder, sums, ops::div(builder, scale, context.scalar(7)));
   return builder.add(ops::kQuantize, {steps, ops::scalar(DType::F32, 1), context.scalar(8)});
 }

@@ -14,15 +14,23 @@ double tinyEpsilon(const Context& context) { return context.real("epsilon", 1e-1
 
 ir::Values skipLayerNorm(Context& context, bool isSimplified) {
   ir::Builder& builder = context.builder;
-  if (context.wants(1) || context.wants(2)) throw UnsupportedForm("an output of statistics");
   const DType dtype = context[0]->type.dtype;
   // The bias goes first, where it joins the product that made the input.
   const ir::Value biased = plusInput(context, inWorkingType(context, context[0]), isSimplified ? 3 : 4);
-  const ir::Value sum = ops::add(builder, biased, inWorkingType(context, context[1]));
-  const ir::Value y = isSimplified ? ops::rmsNorm(builder, sum, context[2], {-1}, tinyEpsilon(context))
-                                   : ops::layerNorm(builder, sum, context[2], context.optional(3), {-1},
-                                                    tinyEpsilon(context));
-  return {ops::cast(builder, y, dtype), nullptr, nullptr, ops::cast(builder, sum, dtype)};
+  ir::Value sum = ops::add(builder, biased, inWorkingType(context, context[1]));
+  if (sum->type.shape != context[0]->type.shape) sum = ops::broadcastTo(builder, sum, context[0]->type.shape);
+  const Attribute epsilon{.reals = {tinyEpsilon(context)}};
+  const AttributeMap attributes{{"epsilon", &epsilon}};
+  const ir::Value scale = inWorkingType(context, context[2]);
+  ir::Values outputs =
+      isSimplified ? context.convertAs("SimplifiedLayerNormalization", {sum, scale}, attributes)
+                   : context.convertAs("LayerNormalization", {sum, scale, context.optional(3)}, attributes);
+  // The simplified form takes the mean to be 0.
+  if (isSimplified)
+    outputs.insert(outputs.begin() + 1,
+                   ops::broadcastTo(builder, ops::scalar(DType::F32, 0), outputs[1]->type.shape));
+  outputs.resize(3);
+  return {ops::cast(builder, outputs[0], dtype), outputs[1], outputs[2], ops::cast(builder, sum, dtype)};
 }
 
 /// How many tokens of each row the mask leaves, or zeros without one.
@@ -45,13 +53,14 @@ ir::Values embedLayerNorm(Context& context, bool isQuantized) {
   const auto rows = [&](size_t table, size_t indices) {
     return decoded(table, ops::gather(builder, context.ofRank(table, 2), context.ofRank(indices, 2), 0));
   };
+  const auto firstRows = [&](size_t table, const sym::Expr& count) {
+    return decoded(table, ops::sliceAxis(builder, context.ofRank(table, 2), 0, 0, count));
+  };
   ir::Value sum = rows(2, 0);
-  const sym::Expr& tokens = context[0]->type.shape[1];
   sum = ops::add(builder, sum,
-                 !isQuantized && context.has(8)
-                     ? rows(3, 8)
-                     : decoded(3, ops::sliceAxis(builder, context.ofRank(3, 2), 0, 0, tokens)));
-  if (context.has(1)) sum = ops::add(builder, sum, rows(4, 1));
+                 !isQuantized && context.has(8) ? rows(3, 8) : firstRows(3, context[0]->type.shape[1]));
+  if (context.has(1) || context.has(4))
+    sum = ops::add(builder, sum, context.has(1) ? rows(4, 1) : firstRows(4, 1));
   const ir::Value scale = decoded(5, context[5]);
   const ir::Value y = ops::layerNorm(builder, sum, scale, decoded(6, context[6]), {-1}, tinyEpsilon(context));
   const DType dtype = context[isQuantized ? 8 : 2]->type.dtype;
