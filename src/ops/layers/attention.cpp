@@ -102,7 +102,7 @@ class AttentionFormula {
     s.biased = hide(s.capped);
     if (a_.bias) s.biased = add(b_, s.biased, grouped(ops::cast(b_, a_.bias, working_)));
     s.biased = ifCounted(s.biased, 0, -INFINITY);
-    s.weights = ifCounted(guard(softmax(b_, s.biased, {-1}), s.biased), 0, 0);
+    s.weights = ifCounted(weigh(s.biased), 0, 0);
     return s;
   }
 
@@ -179,18 +179,30 @@ class AttentionFormula {
   }
 
   Value highestOf(const Value& scores) const { return ops::reduce(b_, kReduceMax, scores, {-1}, true); }
-  Value isBlind(const Value& scores) const { return ops::equal(b_, highestOf(scores), number(-INFINITY)); }
+  Value zeroWhere(const Value& condition, const Value& x) const {
+    return ops::select(b_, condition, number(0), x);
+  }
 
-  Value guard(const Value& weights, const Value& scores) const {
-    if (a_.guard == Attention::Guard::None) return weights;
-    const Value isLost = a_.guard == Attention::Guard::Nan ? b_.add(kIsNan, {weights}) : isBlind(scores);
-    return ops::select(b_, isLost, number(0), weights);
+  /// `formula` of the scores, or 0 for a query that sees no key. It is given zeros there, since a gradient
+  /// would keep its NaNs.
+  Value unlessBlind(const Value& scores, const std::function<Value(const Value&)>& formula) const {
+    const Value isBlind = ops::equal(b_, highestOf(scores), number(-INFINITY));
+    return zeroWhere(isBlind, formula(zeroWhere(isBlind, scores)));
+  }
+
+  Value weigh(const Value& scores) const {
+    const auto plain = [&](const Value& x) { return softmax(b_, x, {-1}); };
+    if (a_.guard == Attention::Guard::Blind) return unlessBlind(scores, plain);
+    const Value weights = plain(scores);
+    return a_.guard == Attention::Guard::Nan ? zeroWhere(b_.add(kIsNan, {weights}), weights) : weights;
   }
 
   Value logSum(const Value& scores) const {
-    const Value highest = highestOf(scores);
-    const Value total = ops::reduce(b_, kReduceSum, b_.add(kExp, {sub(b_, scores, highest)}), {-1}, true);
-    return ops::select(b_, isBlind(scores), number(0), add(b_, highest, b_.add(kLog, {total})));
+    return unlessBlind(scores, [&](const Value& x) {
+      const Value highest = highestOf(x);
+      const Value total = ops::reduce(b_, kReduceSum, b_.add(kExp, {sub(b_, x, highest)}), {-1}, true);
+      return add(b_, highest, b_.add(kLog, {total}));
+    });
   }
 
   Builder& b_;

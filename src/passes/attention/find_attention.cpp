@@ -1,11 +1,9 @@
 #include <algorithm>
 
 #include "ops/algebra/matmul.h"
-#include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/layers/normalize.h"
 #include "ops/movement/movement.h"
-#include "ops/reductions/reduce.h"
 #include "passes/attention/attention_passes.h"
 #include "passes/attention/element.h"
 #include "passes/attention/masks.h"
@@ -27,6 +25,14 @@ Shape leadingOf(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
 struct Framed {
   Value tensor;
   Shape leading;
+
+  /// Whether at most the heads share it. Otherwise it is a weight to the rows of the batch, and they do
+  /// better as one product.
+  bool isPerBatch() const {
+    const Shape own = leadingOf(tensor->type.shape);
+    return !tensor->constant && own.size() == leading.size() &&
+           (own.empty() || std::equal(own.begin(), own.end() - 1, leading.begin()));
+  }
 
   Value in(Builder& builder, const Shape& frame, bool mayBroadcast) const {
     if (frame == leading && mayBroadcast) return tensor;
@@ -59,6 +65,11 @@ bool multipliesMatrices(const Node& node) {
          node.inputs[1]->type.rank() >= 2;
 }
 
+bool isSoftmaxOfRows(const Node& node) {
+  return node.is(ops::kSoftmax) &&
+         node.attributes.get<Integers>("axes") == Integers{node.inputs[0]->type.rank() - 1};
+}
+
 bool regroupsMatrices(const Node& node) {
   if (!node.is(ops::kReshape)) return false;
   const Shape& from = node.inputs[0]->type.shape;
@@ -75,18 +86,17 @@ class AttentionMatcher {
   std::optional<std::pair<Attention, Values>> match(const Node& mixing) {
     const Shape leading = leadingOf(mixing.outputs[0]->type.shape);
     if (leadingOf(mixing.inputs[0]->type.shape) != leading) return std::nullopt;
-    Attention attention{.guard = Attention::Guard::None};
-    const Node* node = skipReshapes(mixing.inputs[0]);
-    if (node != nullptr && node->is(ops::kSelect)) node = skipGuard(*node, attention.guard);
-    if (node == nullptr || !node->is(ops::kSoftmax)) return std::nullopt;
-    const Value& scores = node->inputs[0];
-    if (scores->type.rank() < 2 ||
-        node->attributes.get<Integers>("axes") != Integers{scores->type.rank() - 1})
+    const Node* softmax = skipReshapes(mixing.inputs[0]);
+    const bool isGuarded = softmax != nullptr && softmax->is(ops::kSelect);
+    if (isGuarded) softmax = skipNanGuard(*softmax);
+    if (softmax == nullptr || !isSoftmaxOfRows(*softmax)) return std::nullopt;
+    const auto scoring = matchScoring(producerOf(softmax->inputs[0]), 0);
+    if (!scoring || scoring->awaitsCap || !scoring->transposedKeys.isPerBatch() ||
+        !Framed{mixing.inputs[1], leading}.isPerBatch()) {
       return std::nullopt;
-    const auto scoring =
-        matchScoring(producerOf(scores, attention.guard == Attention::Guard::Blind ? 2 : 1), 0);
-    if (!scoring || scoring->awaitsCap) return std::nullopt;
-    return assemble(attention, *scoring, {mixing.inputs[1], leading});
+    }
+    return assemble({.guard = isGuarded ? Attention::Guard::Nan : Attention::Guard::None}, *scoring,
+                    {mixing.inputs[1], leading});
   }
 
  private:
@@ -103,26 +113,17 @@ class AttentionMatcher {
   }
 
   /// Gives the softmax, if the select only puts zeros in place of its NaNs.
-  const Node* skipGuard(const Node& select, Attention::Guard& guard) const {
+  const Node* skipNanGuard(const Node& select) const {
     const Value& weights = select.inputs[2];
     const Node* test = producerOf(select.inputs[0]);
     if (test == nullptr || uniformValue(b_, select.inputs[1]) != 0 ||
         weights->type != select.outputs[0]->type)
       return nullptr;
-    guard = Attention::Guard::Nan;
     if (test->is(ops::kIsNan) && test->inputs[0] == weights) return producerOf(weights, 2);
-    const Node* inner = test->inputs.empty() ? nullptr : producerOf(test->inputs[0]);
-    if (inner == nullptr) return nullptr;
-    if (test->is(ops::kNot) && inner->is(ops::kEqual) && inner->inputs == Values{weights, weights})
-      return producerOf(weights, 3);
-    guard = Attention::Guard::Blind;
-    const Node* softmax = producerOf(weights);
-    const bool testsHighest = softmax != nullptr && softmax->is(ops::kSoftmax) && test->is(ops::kEqual) &&
-                              uniformValue(b_, test->inputs[1]) == -INFINITY && inner->is(ops::kReduceMax) &&
-                              inner->inputs == softmax->inputs &&
-                              inner->outputs[0]->type.rank() == weights->type.rank() &&
-                              inner->attributes.at("axes") == softmax->attributes.at("axes");
-    return testsHighest ? softmax : nullptr;
+    const Node* inner = test->is(ops::kNot) ? producerOf(test->inputs[0]) : nullptr;
+    const bool isUnequal =
+        inner != nullptr && inner->is(ops::kEqual) && inner->inputs == Values{weights, weights};
+    return isUnequal ? producerOf(weights, 3) : nullptr;
   }
 
   std::optional<Scoring> matchScoring(const Node* node, int steps) const {

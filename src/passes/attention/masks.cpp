@@ -71,7 +71,10 @@ class MaskReader {
 
   const Visibility& visibility() const { return found_; }
 
-  void addMask(const Value& mask) { addCondition(broadcastElement(mask, indices_), true); }
+  /// It is known to broadcast, though its sizes may equal those of the scores only by a check at run time.
+  void addMask(const Value& mask) {
+    if (!addCondition(broadcastElement(mask, indices_), true)) found_.masks.emplace_back(mask, true);
+  }
 
   /// Gives what the bias is for a hidden key. That must be `wanted`, if there is one.
   std::optional<double> addBias(const Value& bias, std::optional<double> wanted) {
@@ -95,14 +98,14 @@ class MaskReader {
  private:
   bool hasSteps() { return ++steps_ <= kMostMaskSteps; }
 
-  bool allOrNone(const std::function<bool()>& add) {
+  [[nodiscard]] bool allOrNone(const std::function<bool()>& add) {
     Visibility before = found_;
     if (add()) return true;
     found_ = std::move(before);
     return false;
   }
 
-  bool addCondition(const Element& element, bool wanted) {
+  [[nodiscard]] bool addCondition(const Element& element, bool wanted) {
     if (hasSteps() && allOrNone([&] { return addParts(element, wanted); })) return true;
     const Shape& shape = element.tensor->type.shape;
     const auto fits = [](const sym::Expr& size, const sym::Expr& to) { return size == 1 || size == to; };
@@ -114,7 +117,7 @@ class MaskReader {
     return true;
   }
 
-  bool addParts(const Element& element, bool wanted) {
+  [[nodiscard]] bool addParts(const Element& element, bool wanted) {
     if (uniformValue(builder_, element.tensor) == (wanted ? 1 : 0)) return true;
     if (const auto band = bandOf(element, wanted ? 1 : 0)) return addBand(element, *band);
     if (const auto source = throughView(builder_, element)) return addCondition(*source, wanted);
@@ -139,7 +142,7 @@ class MaskReader {
     return known_.at(key);
   }
 
-  bool addBand(const Element& element, const ConstantBand& band) {
+  [[nodiscard]] bool addBand(const Element& element, const ConstantBand& band) {
     const sym::Expr lead = element.indices.back() - element.indices.rbegin()[1];
     return allOrNone([&] {
       return (band.leads.lowest == INT64_MIN || addNonNegative(lead - band.leads.lowest)) &&
@@ -147,7 +150,7 @@ class MaskReader {
     });
   }
 
-  bool addNonNegative(const sym::Expr& slack) {
+  [[nodiscard]] bool addNonNegative(const sym::Expr& slack) {
     if (sym::provesNonNegative(slack)) return true;
     const sym::Expr lead = indices_.back() - indices_.rbegin()[1];
     const auto isUniform = [&](const sym::Expr& bound) {

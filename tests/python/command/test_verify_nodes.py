@@ -108,7 +108,7 @@ def verify(folder, model, changed, *options):
         (network, "w3", "right", ["--target", "opencl"]),
         (network, "w4", "dense", ["--opt-level", "0"]),
         (network, "shift", "norm", ["--opt-level", "0"]),
-        (attention, "wq", "q", ["--passes", "sink_matmul_scales"]),
+        (attention, "wq", "q", ["--passes", "sink_matmul_scales", "--disable-passes", "find_attention"]),
         (attention, "wo", "y", []),
         (attention, "wo", "y", ["--opt-level", "4"]),
         (recurrence, "w2", "outer", []),

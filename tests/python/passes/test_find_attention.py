@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 import tensorkiln as kiln
 from helpers.building import noise
+from helpers.schedule_check import inspect
 from helpers.torch_checks import Function
 
 KEYS = 260
@@ -98,6 +99,7 @@ FORMS = {
     "softmax over the queries": (lambda q, k, v: products(q, k).softmax(-2) @ v, None),
     "a bias before the scale": (scored(lambda s, q, k: (s + BIAS) / 4), None),
     "a tanh with no cap": (scored(lambda s, q, k: s.tanh()), None),
+    "keys of the whole batch": (lambda q, k, v: products(q, k[0, 0]).softmax(-1) @ v[0, 0], None),
     "weights with another user": (shown_weights, None),
 }
 
@@ -128,19 +130,23 @@ def test_form(form):
             np.testing.assert_allclose(model(*inputs), function(*inputs), atol=2e-5)
 
 
-def test_window_and_groups_with_symbolic_lengths(tmp_path):
+def spelled_out(q, k, v, is_seen):
+    scores = products(q * 0.5, k * 0.5) + torch.where(is_seen, 0, -np.inf)
+    return guarded(scores.softmax(-1)) @ v
+
+
+@pytest.mark.parametrize("attend", [F.scaled_dot_product_attention, spelled_out])
+def test_window_and_groups_with_symbolic_lengths(attend, tmp_path):
     def function(q, k, v):
-        is_seen = (leads(q, k) <= 0) & (leads(q, k) >= -99)
-        return F.scaled_dot_product_attention(q, repeated(k), repeated(v), is_seen)
+        return attend(q, repeated(k), repeated(v), (leads(q, k) <= 0) & (leads(q, k) >= -99))
 
     queries, keys = {2: torch.export.Dim("queries")}, {2: torch.export.Dim("keys")}
     program = torch.export.export(Function(function), operands(30, 50), dynamic_shapes=(queries, keys, keys))
-    module = kiln.from_torch(program)
-    # Our own export spells the operator out again.
-    for source in module, kiln.from_onnx(kiln.to_onnx(module)):
-        model, [node] = compiled(source)
-        assert "causal=1" in node
-        assert "before=99" in node
-        model.save(tmp_path / "model.so")
-        for lengths in (2, 300), (300, 300), (40, 500):
-            np.testing.assert_allclose(model(*operands(*lengths)), function(*operands(*lengths)), atol=2e-5)
+    model, [node] = compiled(kiln.from_torch(program))
+    assert "causal=1" in node
+    assert "before=99" in node
+    model.save(tmp_path / "model.so")
+    # Two sequences with two heads of keys each.
+    assert any("x 4 in blocks" in kernel["description"] for kernel in inspect(tmp_path / "model.so")["kernels"])
+    for lengths in (2, 300), (300, 300), (40, 500):
+        np.testing.assert_allclose(model(*operands(*lengths)), function(*operands(*lengths)), atol=2e-5)

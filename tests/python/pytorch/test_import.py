@@ -27,7 +27,7 @@ def test_layers_stay_whole():
     net = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
     x = torch.randn(2, 5, 16)
     text = str(kiln.from_torch(net, (x,)))
-    assert (text.count("layer_norm("), text.count("softmax("), text.count("matmul(")) == (2, 1, 6)
+    assert (text.count("layer_norm("), text.count("attention("), text.count("matmul(")) == (2, 1, 4)
     check(net, x)
 
 

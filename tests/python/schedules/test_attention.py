@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import pytest
+import torch
 
 import tensorkiln as kiln
 from helpers.building import interpret, noise
@@ -110,10 +111,10 @@ def draw(seed):
     choices = {
         "causal": [True],
         "before": [0, 9, 140],
-        "after": [3, 2**62],
+        "after": [3, 2**40],
         "scale": [0.1, -0.2],
         "soft_cap": [2.0],
-        "hidden": [LOWEST, -1e30, -3.0],
+        "hidden": [LOWEST, -1e30, -3.0, 2.0],
         "fills": [True],
         "guard": ["none", "nan"],
     }
@@ -186,6 +187,38 @@ def test_tiny_weights_and_huge_values_keep_their_product():
     operands["bias"] = np.float32([0, -95])
     actual = kiln.compile(module_of(operands)).run(operands)[0]
     np.testing.assert_allclose(actual, np.exp(-95.0) * 1e38, rtol=1e-3)
+
+
+def test_mask_whose_sizes_have_other_names():
+    operands = {**plain(20, 140), "mask": noise(20, 140) > 0}
+    builder = kiln.Builder()
+    shapes = {"keys": (1, "k", 16), "values": (1, "k", 16), "mask": ("rows", 140)}
+    inputs = {name: builder.input(name, x.dtype, shapes.get(name, x.shape)) for name, x in operands.items()}
+    model = kiln.compile(builder.finish(ops.attention(**inputs)))
+    np.testing.assert_allclose(model.run(operands)[0], formula(**operands), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("more", "options"),
+    [
+        ({"offset": np.array(2**47)}, {"before": 2**47 - 3}),
+        ({"bias": np.float32([-300] * 128 + [0] * 172)}, {"before": 0, "hidden": 1000.0, "fills": True}),
+    ],
+    ids=["far offset", "hiding that raises"],
+)
+def test_unlikely_windows(more, options):
+    operands = {**plain(), **more}
+    actual = kiln.compile(module_of(operands, **options)).run(operands)[0]
+    np.testing.assert_allclose(actual, formula(**operands, **options), atol=1e-4)
+
+
+def test_a_query_that_sees_no_key_has_no_gradient():
+    operands = {**plain(5, 7), "mask": np.arange(35).reshape(5, 7) > 9}
+    gradients = interpret(kiln.passes.first_order_gradient(module_of(operands)), *operands.values())[1:]
+    *tensors, mask = (torch.tensor(x, requires_grad=x.dtype != bool) for x in operands.values())
+    torch.nn.functional.scaled_dot_product_attention(*tensors, mask, enable_gqa=True).sum().backward()
+    for ours, theirs in zip(gradients, tensors, strict=True):
+        np.testing.assert_allclose(ours, theirs.grad, atol=1e-5, equal_nan=False)
 
 
 @pytest.mark.parametrize("queries", [2, 70])

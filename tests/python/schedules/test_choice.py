@@ -108,18 +108,28 @@ def test_perceptron_chain(named):
 
 @both_kinds_of_size
 @pytest.mark.parametrize("target", TARGETS)
-def test_attention_chain(named, target):
+def test_attention(named, target):
     g = Graph()
     queries, keys = size(g, named, 97, 1, 0, 200), size(g, named, 67, 131, 3, 1)
     y = attend(g, 2, 3, queries, keys, 20, [g.input((2, 1, 1, keys))])
+    assert_takes(g.output(y), "attention .* in blocks", target)
+
+
+@both_kinds_of_size
+@pytest.mark.parametrize("target", TARGETS)
+def test_chain_that_is_like_attention(named, target):
+    """The sum of its masks would be as large as its scores."""
+    g = Graph()
+    queries, keys = size(g, named, 97, 1, 0, 200), size(g, named, 67, 131, 3, 1)
+    y = attend(g, 2, 3, queries, keys, 20, [g.input((2, 1, 1, keys)), g.input((3, queries, keys))])
     assert_takes(g.output(y), "chain: .*contraction.*; rows.*; contraction", target)
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(263, 263), (256, 256), (200, 300), (300, 257)])
-def test_causal_attention_chain(queries, keys):
+def test_causal_attention(queries, keys):
     g = Graph()
     assert_takes(
-        g.output(attend(g, 1, 2, queries, keys, 16, [causal_mask(g, queries, keys)])), "causal chain"
+        g.output(attend(g, 1, 2, queries, keys, 16, [causal_mask(g, queries, keys)])), "causal attention"
     )
 
 

@@ -58,7 +58,7 @@ def attention():
         node("Softmax", ["scores"], ["shares"]),
         node("MatMul", ["shares", "values"], ["y"]),
     ]
-    inputs = [port("x", [2, 12, 61, 16]), port("keys", [2, 12, 16, 50]), port("values", [2, 12, 50, 24])]
+    inputs = [port("x", [2, 12, 61, 16]), port("keys", [2, 12, 16, 300]), port("values", [2, 12, 300, 24])]
     return make_model(nodes, inputs, [port("y", None)])
 
 
@@ -126,7 +126,7 @@ def check_every_candidate(records, check, chosen, kinds=("chain", "winograd", "c
     [
         (convolution, "winograd"),
         (inverted_residual, "chain"),
-        (attention, "chain"),
+        (attention, "attention"),
         (deep_product, "contraction"),
     ],
 )

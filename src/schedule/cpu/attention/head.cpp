@@ -11,8 +11,7 @@ namespace {
 using loop::Arithmetic;
 using loop::Value;
 
-/// Places and distances are held to these, which no tensor in memory comes near, so that none overflows.
-constexpr int64_t kFarthestPlace = sym::kMaxSize / 4;
+/// Distances are held to this in 32-bit lanes, which changes no comparison.
 constexpr int64_t kFarthestInLanes = 1 << 30;
 
 sym::Exprs followedBy(sym::Exprs indices, const sym::Exprs& more) {

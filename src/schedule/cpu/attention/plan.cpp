@@ -65,14 +65,17 @@ bool hasAttentionSchedule(const ir::Node& node) {
     const int64_t features = x->type.shape.back().constant().value_or(0);
     return ops::workingType(x->type.dtype) == DType::F32 && features > 0 && features <= kMostFeatures;
   };
-  return fits(op.queries) && fits(op.keys) && fits(op.values) && op.groupSize().isConstant() &&
-         node.outputs[0]->type.elementCount() != 0 && op.keyCount() != 0;
+  const auto isNear = [&](std::optional<int64_t> distance) {
+    return !op.offset || distance <= kFarthestPlace / 2;
+  };
+  return isNear(op.before) && isNear(op.after) && fits(op.queries) && fits(op.keys) && fits(op.values) &&
+         op.groupSize().isConstant() && node.outputs[0]->type.elementCount() != 0 && op.keyCount() != 0;
 }
 
 bool AttentionPlan::mayUsePanels() const { return !sym::provesLess(rows, leastRowsInPanels); }
 
 bool AttentionPlan::maySkipBlocks() const {
-  return mayUsePanels() && (op.mask || op.bias || op.hasWindow()) &&
+  return mayUsePanels() && (op.mask || op.bias || op.hasWindow()) && op.hidden <= 0 &&
          !sym::provesAtMost(op.keyCount(), blockKeys);
 }
 

@@ -5,6 +5,9 @@
 
 namespace kiln::schedule::cpu {
 
+/// An offset is held to this, which no tensor in memory comes near, so that no place overflows.
+constexpr int64_t kFarthestPlace = sym::kMaxSize / 4;
+
 /// How an attention is to run. attention.h draws the loops.
 struct AttentionPlan {
   ops::Attention op;
