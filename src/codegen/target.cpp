@@ -38,9 +38,9 @@ const llvm::Target& backEndOf(const std::string& architecture) {
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
     // That pass regroups the additions of an unrolled integer tile, whose sums then no longer fit the
-    // registers.
+    // registers. The default must change, because each link resets all options to theirs.
     llvm::cl::Option* combiner = llvm::cl::getRegisteredOptions().lookup("x86-machine-combiner");
-    if (combiner != nullptr) combiner->addOccurrence(0, combiner->ArgStr, "false");
+    if (combiner != nullptr) static_cast<llvm::cl::opt<bool>*>(combiner)->setInitialValue(false);
   });
   std::string problem;
   const llvm::Target* backEnd = llvm::TargetRegistry::lookupTarget(tripleOf(architecture), problem);

@@ -143,7 +143,9 @@ plain(
 HEADS = noise(2, 4, 5, 6), noise(2, 2, 7, 6), noise(2, 2, 7, 3)
 sdpa = functools.partial(F.scaled_dot_product_attention, enable_gqa=True)
 plain("attention", in_torch(sdpa), *HEADS, noise(5, 7) > 0)
-plain("attention", in_torch(functools.partial(sdpa, is_causal=True, scale=0.3)), *HEADS, causal=True, scale=0.3)
+plain(
+    "attention", in_torch(functools.partial(sdpa, is_causal=True, scale=0.3)), *HEADS, causal=True, scale=0.3
+)
 for options in [{}, {"reduction": "none", "ignore_index": 1}, {"ignore_index": 3}, {"reduction": "sum"}]:
     oracle = in_torch(functools.partial(F.nll_loss, **options))
     plain("negative_log_likelihood", oracle, X, np.array([3, 1, 0]), POSITIVE[0], **options)

@@ -147,6 +147,8 @@ def test_window_and_groups_with_symbolic_lengths(attend, tmp_path):
     assert "before=99" in node
     model.save(tmp_path / "model.so")
     # Two sequences with two heads of keys each.
-    assert any("x 4 in blocks" in kernel["description"] for kernel in inspect(tmp_path / "model.so")["kernels"])
+    assert any(
+        "x 4 in blocks" in kernel["description"] for kernel in inspect(tmp_path / "model.so")["kernels"]
+    )
     for lengths in (2, 300), (300, 300), (40, 500):
         np.testing.assert_allclose(model(*operands(*lengths)), function(*operands(*lengths)), atol=2e-5)

@@ -49,7 +49,9 @@ def formula(queries, keys, values, mask=None, bias=None, lengths=None, offset=No
     highest = scores.max(-1, keepdims=True, initial=-np.inf)
     powers = np.exp(scores - highest).astype(np.float32)
     weights = powers / powers.sum(-1, keepdims=True, dtype=np.float64)
-    lost = {"blind": highest == -np.inf, "none": False, "nan": np.isnan(weights)}[options.get("guard", "blind")]
+    lost = {"blind": highest == -np.inf, "none": False, "nan": np.isnan(weights)}[
+        options.get("guard", "blind")
+    ]
     values = np.where(np.broadcast_to(counts, scores.shape)[..., 0, :, None], values, 0)
     return np.einsum("...qk,...kf->...qf", np.where(lost | ~counts, 0, weights), values)
 
@@ -144,7 +146,12 @@ def test_random_attention(seed, tmp_path):
 @pytest.mark.parametrize(("target", "precision", "tolerance"), [UNITS[0], UNITS[3], UNITS[5]])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"hidden": LOWEST, "guard": "none"}, {"hidden": -1e4, "before": 40}, {"fills": True, "guard": "nan"}],
+    [
+        {},
+        {"hidden": LOWEST, "guard": "none"},
+        {"hidden": -1e4, "before": 40},
+        {"fills": True, "guard": "nan"},
+    ],
     ids=str,
 )
 def test_what_outweighs_the_mask_is_not_skipped(target, precision, tolerance, options, tmp_path):
@@ -166,7 +173,9 @@ def test_one_artifact_serves_every_length():
     model = kiln.compile(module_of(plain(), named=["q", "k"], causal=True, before=150))
     for queries, keys in itertools.product([1, 4, 5, 16, 33, 257, 600], [1, 127, 129, 600]):
         operands = plain(queries, keys)
-        np.testing.assert_allclose(model.run(operands)[0], formula(**operands, causal=True, before=150), atol=1e-5)
+        np.testing.assert_allclose(
+            model.run(operands)[0], formula(**operands, causal=True, before=150), atol=1e-5
+        )
     assert model.run(plain(0, 5))[0].shape == (2, 0, 16)
     np.testing.assert_array_equal(model.run(plain(40, 0))[0], np.zeros((2, 40, 16), np.float32))
 

@@ -112,7 +112,7 @@ def check_every_candidate(records, check, chosen, kinds=("chain", "winograd", "c
     decisions = compile_choosing(records, chosen)
     check()
     met = {key.split()[0] for key in decisions}
-    assert met <= {"chain", "winograd", "contraction"}
+    assert met <= {"chain", "winograd", "contraction", "attention"}
     for position, kind in enumerate(kinds):
         of_kind = {key: candidates for key, candidates in decisions.items() if key.split()[0] == kind}
         for k in range(1, max(map(len, of_kind.values()), default=0)):
