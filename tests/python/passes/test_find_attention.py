@@ -1,4 +1,4 @@
-"""The forms in which attention is written become the operator, where that is proven, and keep their results."""
+"""The forms in which attention is written become the operator where that is proven, with equal results."""
 
 import itertools
 

@@ -57,7 +57,7 @@ def formula(queries, keys, values, mask=None, bias=None, lengths=None, offset=No
 
 
 def module_of(operands, named=(), transposed=(), **options):
-    """Sizes in `named` are symbols, and operands in `transposed` are given with their last two axes swapped."""
+    """Sizes in `named` are symbols, and operands in `transposed` come with their last axes swapped."""
     builder, inputs = kiln.Builder(), {}
     for name, x in operands.items():
         tokens = {"queries": {-2: "q"}, "keys": {-2: "k"}, "values": {-2: "k"}}.get(name, {-2: "q", -1: "k"})
