@@ -49,7 +49,9 @@ Work workOf(const Node& node) {
 /// The nodes that make a reduction's terms, the reductions, and those that compute with what these give.
 std::unordered_set<const Node*> nodesAroundReductions(const Block& block) {
   std::unordered_map<Value, int64_t> uses;
-  for (const Node& node : block.nodes) forEachUse(node, [&](const Value& value) { ++uses[value]; });
+  for (const Node& node : block.nodes) {
+    if (!node.is(ir::kKill)) forEachUse(node, [&](const Value& value) { ++uses[value]; });
+  }
   for (const Value& result : block.results) ++uses[result];
   const auto maps = [](const Node& node) { return !needsRoundedInputs(node) && workOf(node) == Work::Maps; };
 
@@ -81,6 +83,8 @@ class Widener {
     Scope scope{.block = {block.parameters, {}, block.results},
                 .results = {block.results.begin(), block.results.end()}};
     for (const Node& node : block.nodes) {
+      // Kills no longer hold: the readers of a rounded value may now read what it was rounded from.
+      if (node.is(ir::kKill)) continue;
       if ((!onlyStatistics_ || chosen.contains(&node)) && gainsFromWidening(node, scope)) {
         addWidened(node, scope);
       } else {

@@ -100,3 +100,16 @@ def test_the_weights_of_a_product_stay_narrow(tmp_path):
     x, weights = noise(1, 512).astype(np.float16), noise(512, 512).astype(np.float16)
     kiln.compile(build(lambda b, x: ops.tanh(x) @ b.constant(weights), x)).save(tmp_path / "model.so")
     assert not any("at load" in kernel["description"] for kernel in inspect(tmp_path / "model.so")["kernels"])
+
+
+def test_a_value_keeps_32_bits_after_its_operand_is_killed():
+    module = kiln.parse("""tensorkiln 1
+        module(%x: f32[2]) {
+          %narrow = cast(%x) optional=1 to=f16
+          %y = sqrt(%narrow)
+          return "y" = %y
+        }""")
+    killing = kiln.passes.manifest_lifetimes(module)
+    assert "kill(%x)" in str(killing)
+    for result in every_result(killing, np.float32([4, 512**2])):
+        np.testing.assert_array_equal(result, np.float16([2, 512]), strict=True)
