@@ -1,5 +1,7 @@
 #include "loop/math.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <initializer_list>
 #include <numbers>
@@ -14,6 +16,12 @@ using Coefficients = std::initializer_list<double>;
 /// ln 2 in two parts. The first has few enough bits to be multiplied by an exponent exactly.
 constexpr double kLn2High = 0x1.62e4p-1;
 constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
+/// pi / 2 in parts. All but the last can be multiplied exactly by the quarter turns in a small angle.
+constexpr std::array kQuarterTurn{0x1.92p+0, 0x1.fb4p-12, 0x1.444p-24, 0x1.68c234p-39};
+constexpr double kSmallAngle = 12000;
+/// The binary digits of 1 / (2 pi), after a word of zeros.
+constexpr std::array<uint64_t, 8> kTurnsPerRadian{0,          0x28be60db, 0x9391054a, 0x7f09d5f4,
+                                                  0x7d4d3770, 0x36d8a566, 0x4f10e410, 0x7f9458ea};
 constexpr int kFractionBits = 23;
 constexpr int kExponentBias = 127;
 
@@ -52,6 +60,22 @@ class Formulas {
     return b_.select(b_.less(real(0), x), b_.select(b_.less(x, real(INFINITY)), sum, x), outside);
   }
 
+  /// Near 0 it is Taylor's series.
+  Value expm1(Value x) {
+    const Value series = polynomial(
+        x, {1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320, 1.0 / 362880});
+    const Value far = b_.sub(exp(x), real(1));
+    return b_.select(b_.less(abs(x), real(0.7)), b_.mul(x, series), far);
+  }
+
+  /// Adds back what the rounding of 1 + x lost.
+  Value log1p(Value x) {
+    const Value sum = b_.add(x, real(1));
+    const Value lost = apply(Arithmetic::Div, b_.sub(x, b_.sub(sum, real(1))), sum);
+    const Value correction = b_.select(apply(Arithmetic::Equal, lost, lost), lost, real(0));
+    return b_.select(apply(Arithmetic::Equal, sum, real(1)), x, b_.add(log(sum), correction));
+  }
+
   // These two work out their distance from 1, so that they approach it as the true functions do.
 
   Value tanh(Value x) {
@@ -68,6 +92,17 @@ class Formulas {
     const Value slope = polynomial(size, {-1.62790714, -0.918439469, -0.148373472, 0.0280442443,
                                           -0.000592739821, -0.00155156202, 0.000445704185, -4.2658723e-05});
     return withSignOf(x, oneLessPowerOfTwo(b_.mul(size, slope)));
+  }
+
+  Value sin(Value x) { return flippedBy(bitsOf(x), sineAhead(abs(x), 0)); }
+  Value cos(Value x) { return sineAhead(abs(x), 1); }
+
+  Value atan(Value x) { return withSignOf(x, angleOf(abs(x), real(1))); }
+  Value asin(Value x) { return withSignOf(x, angleOf(abs(x), otherLeg(x))); }
+
+  Value acos(Value x) {
+    const Value acute = angleOf(otherLeg(x), abs(x));
+    return b_.select(b_.less(x, real(0)), b_.sub(real(std::numbers::pi), acute), acute);
   }
 
   /// 2^(f + 1) * 2^(n - 1) for a whole n. At the ends of the clamp, that gives 0 and overflows.
@@ -137,6 +172,99 @@ class Formulas {
     return b_.bitcast(DType::F32, apply(Arithmetic::Or, sign, bitsOf(magnitude)));
   }
 
+  /// sqrt(1 - x²), with no cancellation near 1.
+  Value otherLeg(Value x) {
+    const Value below = b_.sub(real(1), x);
+    return b_.apply(Arithmetic::Sqrt, {b_.mul(below, b_.add(real(1), x))});
+  }
+
+  /// atan(rise / run) for two numbers that are not negative, by Taylor's series around 0, pi / 4 or pi / 2.
+  Value angleOf(Value rise, Value run) {
+    const Value isFlat = b_.less(rise, b_.mul(run, real(0.5)));
+    const Value isSteep = b_.less(run, b_.mul(rise, real(0.5)));
+    const auto choose = [&](std::array<Value, 3> by) {
+      return b_.select(isFlat, by[0], b_.select(isSteep, by[2], by[1]));
+    };
+    const Value top = choose({rise, b_.sub(rise, run), b_.apply(Arithmetic::Neg, {run})});
+    const Value t = apply(Arithmetic::Div, top, choose({run, b_.add(rise, run), rise}));
+    const Value square = b_.mul(t, t);
+    const Value series = polynomial(
+        square, {-1.0 / 3, 1.0 / 5, -1.0 / 7, 1.0 / 9, -1.0 / 11, 1.0 / 13, -1.0 / 15, 1.0 / 17, -1.0 / 19});
+    const Value centre = choose({real(0), real(std::numbers::pi / 4), real(std::numbers::pi / 2)});
+    return b_.add(centre, b_.mulAdd(b_.mul(t, square), series, t));
+  }
+
+  /// `x`, negated where the highest of `bits` is set.
+  Value flippedBy(Value bits, Value x) {
+    return b_.bitcast(DType::F32,
+                      apply(Arithmetic::Xor, apply(Arithmetic::And, bits, integer(INT32_MIN)), bitsOf(x)));
+  }
+
+  /// Whole quarter turns, of which only the lowest two bits count, and a rest of at most half of one.
+  struct Angle {
+    Value quarters;
+    Value rest;
+  };
+
+  Angle splitSmallAngle(Value size) {
+    const Value rounder = real(0x1.8p23);
+    const Value shifted = b_.mulAdd(size, real(2 * std::numbers::inv_pi), rounder);
+    const Value n = b_.sub(shifted, rounder);
+    Value rest = size;
+    for (const double part : kQuarterTurn) rest = b_.mulAdd(n, real(-part), rest);
+    return {bitsOf(shifted), rest};
+  }
+
+  /// The angle is a whole number times a power of two. That power picks the 96 digits of 1 / (2 pi) which
+  /// matter: earlier ones give whole turns.
+  Angle splitLargeAngle(Value size) {
+    const auto wide = [&](uint64_t value) {
+      return b_.integer({DType::U64, lanes_}, static_cast<int64_t>(value));
+    };
+    const auto up = [&](Value x, int places) { return apply(Arithmetic::ShiftLeft, x, wide(places)); };
+    const auto down = [&](Value x, int places) { return apply(Arithmetic::ShiftRight, x, wide(places)); };
+    const Value bits = b_.cast(DType::U64, bitsOf(size));
+    const uint64_t one = uint64_t{1} << kFractionBits;
+    const Value whole = b_.add(apply(Arithmetic::And, bits, wide(one - 1)), wide(one));
+    const Value skipped = b_.sub(down(bits, kFractionBits), wide(kExponentBias + kFractionBits - 32));
+    const auto timesWord = [&](size_t word) {
+      Value pair;
+      for (size_t first = 0; first < 5; ++first) {
+        const Value digits = wide(kTurnsPerRadian[first + word] << 32 | kTurnsPerRadian[first + word + 1]);
+        pair = pair ? b_.select(b_.less(skipped, wide(first * 32)), pair, digits) : digits;
+      }
+      return b_.mul(whole,
+                    down(apply(Arithmetic::ShiftLeft, pair, apply(Arithmetic::And, skipped, wide(31))), 32));
+    };
+    Value turn = up(timesWord(0), 32);
+    turn = b_.add(turn, timesWord(1));
+    turn = b_.add(turn, down(timesWord(2), 32));
+    const Value quarters = b_.cast(DType::I32, down(b_.add(turn, wide(uint64_t{1} << 61)), 62));
+    const Value fraction = b_.cast(DType::F32, b_.bitcast(DType::I64, up(turn, 2)));
+    // An infinite angle has no sine.
+    return {quarters, b_.mulAdd(fraction, real(std::numbers::pi * 0x1p-65), b_.sub(size, size))};
+  }
+
+  /// The sine of an angle that is not negative, plus some quarter turns. The polynomials are Taylor's.
+  Value sineAhead(Value size, int quartersAhead) {
+    const Angle small = splitSmallAngle(size);
+    const Angle chosen{b_.variable(small.quarters), b_.variable(small.rest)};
+    const Value isLarge = b_.less(real(kSmallAngle), size);
+    b_.rarely(b_.any(isLarge), [&] {
+      const Angle large = splitLargeAngle(size);
+      b_.write(chosen.quarters, b_.select(isLarge, large.quarters, small.quarters));
+      b_.write(chosen.rest, b_.select(isLarge, large.rest, small.rest));
+    });
+    const Value quarters = b_.add(b_.read(chosen.quarters), integer(quartersAhead));
+    const Value r = b_.read(chosen.rest);
+    const Value square = b_.mul(r, r);
+    const Value series = polynomial(square, {-1.0 / 6, 1.0 / 120, -1.0 / 5040, 1.0 / 362880});
+    const Value sine = b_.mulAdd(b_.mul(r, square), series, r);
+    const Value cosine = polynomial(square, {1, -0.5, 1.0 / 24, -1.0 / 720, 1.0 / 40320, -1.0 / 3628800});
+    const Value isEven = apply(Arithmetic::Equal, apply(Arithmetic::And, quarters, integer(1)), integer(0));
+    return flippedBy(apply(Arithmetic::ShiftLeft, quarters, integer(30)), b_.select(isEven, sine, cosine));
+  }
+
   /// 1 - 2^x for x from -100 to 0, with no cancellation near 0.
   Value oneLessPowerOfTwo(Value x) {
     const Value rounder = real(0x1.8p23 + kExponentBias);
@@ -163,9 +291,9 @@ class Formulas {
 }  // namespace
 
 bool hasVectorFormula(Arithmetic op, DType dtype) {
-  op = exactOf(op);
-  return dtype == DType::F32 &&
-         (op == Arithmetic::Exp || op == Arithmetic::Log || op == Arithmetic::Tanh || op == Arithmetic::Erf);
+  using enum Arithmetic;
+  constexpr std::array kWritten{Exp, Expm1, Log, Log1p, Tanh, Erf, Sin, Cos, Asin, Acos, Atan};
+  return dtype == DType::F32 && std::ranges::count(kWritten, exactOf(op)) > 0;
 }
 
 Value vectorFormula(Builder& builder, Arithmetic op, Value x) {
@@ -174,6 +302,13 @@ Value vectorFormula(Builder& builder, Arithmetic op, Value x) {
     case Arithmetic::Exp: return formulas.exp(x);
     case Arithmetic::Log: return formulas.log(x);
     case Arithmetic::Tanh: return formulas.tanh(x);
+    case Arithmetic::Sin: return formulas.sin(x);
+    case Arithmetic::Cos: return formulas.cos(x);
+    case Arithmetic::Asin: return formulas.asin(x);
+    case Arithmetic::Acos: return formulas.acos(x);
+    case Arithmetic::Atan: return formulas.atan(x);
+    case Arithmetic::Expm1: return formulas.expm1(x);
+    case Arithmetic::Log1p: return formulas.log1p(x);
     case Arithmetic::FastExp: return formulas.fastExp(x);
     case Arithmetic::FastTanh: return formulas.fastTanh(x);
     case Arithmetic::FastErf: return formulas.fastErf(x);

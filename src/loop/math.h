@@ -6,7 +6,7 @@
 
 namespace kiln::loop {
 
-/// exp, log, tanh and erf of float32. Other transcendental functions call the C library lane by lane.
+/// The commonest functions of float32. Other transcendental functions call the C library lane by lane.
 bool hasVectorFormula(Arithmetic op, DType dtype);
 /// Within a few units in the last place, but for the fast forms.
 Value vectorFormula(Builder& builder, Arithmetic op, Value x);

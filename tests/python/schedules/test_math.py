@@ -6,7 +6,8 @@ import pytest
 import tensorkiln as kiln
 from helpers.schedule_check import TARGETS, need
 from helpers.schedule_graph import Graph
-from schedules.math_cases import FUNCTIONS, arguments, assert_accurate, function_graph
+from schedules.math_cases import FUNCTIONS, WITHOUT_ONNX, arguments, assert_accurate, function_graph
+from tensorkiln import ops
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -14,6 +15,14 @@ from schedules.math_cases import FUNCTIONS, arguments, assert_accurate, function
 def test_function_is_accurate(name, target):
     x = arguments()
     assert_accurate(name, x, kiln.compile(function_graph(name).model(), target=need(target))(x))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", WITHOUT_ONNX)
+def test_function_that_onnx_lacks_is_accurate(name, target):
+    builder, x = kiln.Builder(), arguments()
+    module = builder.finish(getattr(ops, name)(builder.input("x", "float32", x.shape)))
+    assert_accurate(name, x, kiln.compile(module, target=need(target))(x))
 
 
 @pytest.mark.parametrize(("name", "start"), [("Tanh", 2), ("Erf", 1.5)])
