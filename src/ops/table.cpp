@@ -10,20 +10,20 @@ namespace kiln::ops {
 // clang-format off
 extern const Family
     kArithmetic, kActivations, kSpecialFunctions, kDeterminants, kMatrixProducts, kSignalSteps,
-    kLosses, kResizes, kRotations,
+    kFourierSteps, kLosses, kResizes, kRotations,
     kCompactions, kGathers, kScatters, kSorts, kNormalizations, kJoins,
     kMovements, kPaddings, kViews, kOpaqueNodes, kPackedBlocks, kQuantizations,
     kReductions, kScans, kRegionPoolings, kResizeSteps, kSuppressions, kWarps,
-    kConvolutions, kNeighbourSums, kPoolings, kAttentions;
+    kConvolutions, kTransposedConvolutions, kNeighbourSums, kPoolings, kAttentions;
 
 std::span<const Family* const> allFamilies() {
   static constexpr std::array kAll{
       &kArithmetic, &kActivations, &kSpecialFunctions, &kDeterminants, &kMatrixProducts, &kSignalSteps,
-      &kLosses, &kResizes, &kRotations,
+      &kFourierSteps, &kLosses, &kResizes, &kRotations,
       &kCompactions, &kGathers, &kScatters, &kSorts, &kNormalizations, &kJoins,
       &kMovements, &kPaddings, &kViews, &kOpaqueNodes, &kPackedBlocks, &kQuantizations,
       &kReductions, &kScans, &kRegionPoolings, &kResizeSteps, &kSuppressions, &kWarps,
-      &kConvolutions, &kNeighbourSums, &kPoolings, &kAttentions,
+      &kConvolutions, &kTransposedConvolutions, &kNeighbourSums, &kPoolings, &kAttentions,
   };
   return kAll;
 }

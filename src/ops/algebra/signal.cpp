@@ -2,11 +2,8 @@
 
 #include <numbers>
 
-#include "ops/algebra/matmul.h"
 #include "ops/common/formulas.h"
 #include "ops/common/operands.h"
-#include "ops/elementwise/elementwise.h"
-#include "ops/movement/movement.h"
 #include "ops/table.h"
 
 namespace kiln::ops {
@@ -118,28 +115,6 @@ const Op kMelFilters{.name = "mel_filters",
                      .compute = defineMelFilters};
 
 extern const Family kSignalSteps{"Products", {&kRootsOfUnity, &kFourierBasis, &kCosineWindow, &kMelFilters}};
-
-Value fourier(Builder& builder, const Value& x, const Fourier& options) {
-  checkFloat(x);
-  checkLeastRank(x, 2, "a signal");
-  const Shape& shape = x->type.shape;
-  const Shape batch(shape.begin(), shape.end() - 2);
-  const Expr spectrum = options.oneSided ? sym::floorDiv(options.length, 2) + 1 : options.length;
-  const Expr used = sym::min(shape[batch.size()], options.inverse ? spectrum : options.length);
-  const Shape result{options.inverse ? options.length : spectrum,
-                     options.inverse && options.oneSided ? 1 : 2};
-
-  const Value roots = builder.add(kRootsOfUnity, {}, {{"length", Exprs{options.length}}});
-  const Value basis = builder.add(kFourierBasis, {roots},
-                                  {{"shape", joined({used, shape.back()}, result)},
-                                   {"inverse", int64_t{options.inverse}},
-                                   {"one_sided", int64_t{options.oneSided}}});
-  const Expr depth = used * shape.back();
-  const Value samples = ops::cast(builder, sliceAxis(builder, x, std::ssize(batch), 0, used), DType::F64);
-  const Value rows = reshape(builder, samples, joined(batch, Exprs{depth}));
-  const Value product = matmul(builder, rows, reshape(builder, basis, {depth, sym::product(result)}));
-  return reshape(builder, product, joined(batch, result));
-}
 
 Value cosineWindow(Builder& builder, const Expr& size, const Expr& period, double a, double b, double c) {
   return builder.add(kCosineWindow, {},

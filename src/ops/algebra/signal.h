@@ -17,8 +17,7 @@ struct Fourier {
 
 extern const ir::Op kRootsOfUnity, kFourierBasis, kCosineWindow, kMelFilters;
 
-/// The discrete Fourier transform of x[..., samples, parts], as a matrix product. Its time and memory grow
-/// with the square of the length.
+/// The discrete Fourier transform of x[..., samples, parts]. fourier.cpp has the method.
 ir::Value fourier(ir::Builder& builder, const ir::Value& x, const Fourier& options);
 ir::Value cosineWindow(ir::Builder& builder, const sym::Expr& size, const sym::Expr& period, double a,
                        double b, double c);

@@ -4,6 +4,7 @@
 #include "ops/elementwise/elementwise.h"
 #include "ops/gradients/windows.h"
 #include "ops/table.h"
+#include "ops/windows/filters.h"
 
 namespace kiln::ops {
 
@@ -11,9 +12,6 @@ using namespace ir;
 using sym::Expr;
 using sym::Exprs;
 
-namespace {
-
-/// Checks the weights against the data, and gives the number of groups.
 int64_t checkedGroups(Call& call) {
   const Value& weights = call[1];
   checkRank(weights, call[0]->type.rank(), "weights");
@@ -31,6 +29,18 @@ void requireChannels(Call& call, const Expr& expected) {
                                 call[0]->type.toString(), call[1]->type.toString()));
 }
 
+Scalar withBias(Call& call, const Scalar& sum, const Expr& output) {
+  if (!call.has(2)) return sum;
+  const Value& bias = call[2];
+  checkSameDType(call[0], bias);
+  checkRank(bias, 1, "a bias");
+  call.requireEqual(bias->type.shape[0], sym::extentOf(output),
+                    "has a bias of size {} for {} output channels");
+  return sum + ir::cast(sum.dtype(), load(bias, {output}));
+}
+
+namespace {
+
 /// The sum over the taps and one group's channels, plus the bias if there is one.
 Scalar accumulate(Call& call, Exprs taps, const Expr& channel, const Expr& output, const Exprs& inside,
                   const Scalar& element, const Scalar& weight) {
@@ -38,16 +48,8 @@ Scalar accumulate(Call& call, Exprs taps, const Expr& channel, const Expr& outpu
   const DType working = workingType(dtype);
   taps.push_back(channel);
   const Scalar padded = when(inside, ir::cast(working, element), constant(working, 0));
-  Scalar sum = ir::reduce(Arithmetic::Add, std::move(taps), padded * ir::cast(working, weight));
-  if (call.has(2)) {
-    const Value& bias = call[2];
-    checkSameDType(call[0], bias);
-    checkRank(bias, 1, "a bias");
-    call.requireEqual(bias->type.shape[0], sym::extentOf(output),
-                      "has a bias of size {} for {} output channels");
-    sum = sum + ir::cast(working, load(bias, {output}));
-  }
-  return ir::cast(dtype, sum);
+  const Scalar sum = ir::reduce(Arithmetic::Add, std::move(taps), padded * ir::cast(working, weight));
+  return ir::cast(dtype, withBias(call, sum, output));
 }
 
 /// `sum` gives the result from the arguments of `accumulate`.
@@ -84,45 +86,6 @@ Compute defineConv(Call& call) {
 
 Compute defineIntegerConv(Call& call) { return convolve(call, accumulateBytes); }
 
-/// Each output gathers from the inputs that a forward convolution would have spread to it.
-Sweep transposedSweep(Call& call, const Window& window) {
-  Sweep result;
-  for (size_t axis = 0; axis < window.strides.size(); ++axis) {
-    const int64_t stride = window.strides[axis];
-    const Expr& kernel = call[1]->type.shape[axis + 2];
-    const Expr lastStart = (call[0]->type.shape[axis + 2] - 1) * stride;
-    const Expr size =
-        lastStart + window.span(axis, kernel) - window.padsBefore[axis] - window.padsAfter[axis];
-    requireSizes(call, {size});
-    const Expr output = result.outputs.emplace_back(sym::index(fmt::format("o{}", axis), size));
-    const Expr tap = result.taps.emplace_back(sym::index(fmt::format("t{}", axis), kernel));
-    const Expr start = output + window.padsBefore[axis] - tap * window.dilations[axis];
-    result.positions.push_back(sym::floorDiv(start, stride));
-    result.inside.insert(result.inside.end(), {start, lastStart - start, -sym::mod(start, stride)});
-  }
-  return result;
-}
-
-Compute defineConvTranspose(Call& call) {
-  const Value& x = call[0];
-  const Value& weights = call[1];
-  checkSameDType(x, weights);
-  const Window window = Window::of(call.attributes, x->type);
-  const int64_t groups = checkedGroups(call);
-  const Shape& filter = weights->type.shape;
-  requireChannels(call, filter[0]);
-
-  const Expr inputsPerGroup = sym::floorDiv(filter[0], groups);
-  const Expr batch = sym::index("n", x->type.shape[0]);
-  const Expr output = sym::index("oc", filter[1] * groups);
-  const Expr channel = sym::index("c", inputsPerGroup);
-  const Expr input = sym::floorDiv(output, filter[1]) * inputsPerGroup + channel;
-  const auto [outputs, taps, positions, inside] = transposedSweep(call, window);
-  return {prepend(batch, output, outputs),
-          accumulate(call, taps, channel, output, inside, load(x, prepend(batch, input, positions)),
-                     load(weights, prepend(input, sym::mod(output, filter[1]), taps)))};
-}
-
 Value addConvolution(Builder& builder, const Op& op, Values inputs, const Window& window, int64_t groups) {
   Attributes attributes = window.toAttributes();
   attributes["groups"] = groups;
@@ -146,18 +109,8 @@ const Op kIntegerConv{
     .attributes = Window::parameters({{"groups", Takes::Integer, 1}}),
     .traits = Trait::Product,
     .compute = defineIntegerConv};
-const Op kConvTranspose{
-    .name = "conv_transpose",
-    .doc =
-        "The transposed convolution, with weights [channels, outputs / groups, taps...]. The pads are "
-        "removed from the full result, whose size is (size - 1) * stride + span.",
-    .operands = {"x", "weights", {"bias", kOptional}},
-    .attributes = Window::parameters({{"groups", Takes::Integer, 1}}),
-    .traits = Trait::Product,
-    .compute = defineConvTranspose,
-    .derivative = ofConvTranspose};
 
-extern const Family kConvolutions{"Windows", {&kConv, &kIntegerConv, &kConvTranspose}};
+extern const Family kConvolutions{"Windows", {&kConv, &kIntegerConv}};
 
 Value conv(Builder& builder, const Value& x, const Value& weights, const Value& bias, const Window& window,
            int64_t groups) {
@@ -167,11 +120,6 @@ Value conv(Builder& builder, const Value& x, const Value& weights, const Value& 
 Value integerConv(Builder& builder, const Value& x, const Value& weights, const Window& window,
                   int64_t groups) {
   return addConvolution(builder, kIntegerConv, {x, weights}, window, groups);
-}
-
-Value convTranspose(Builder& builder, const Value& x, const Value& weights, const Value& bias,
-                    const Window& window, int64_t groups) {
-  return addConvolution(builder, kConvTranspose, {x, weights, bias}, window, groups);
 }
 
 }  // namespace kiln::ops

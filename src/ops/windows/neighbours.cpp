@@ -5,6 +5,7 @@
 #include "ops/elementwise/elementwise.h"
 #include "ops/gradients/windows.h"
 #include "ops/table.h"
+#include "ops/windows/reach.h"
 
 namespace kiln::ops {
 
@@ -31,27 +32,22 @@ Compute defineFoldPatches(Call& call) {
   const Window window = Window::of(call.attributes, {patches.dtype, shape});
 
   const Exprs axes = makeAxes(shape);
-  const Exprs taps = makeAxes(kernel, "t");
   Exprs counts;
-  Exprs position;
-  Exprs inside;
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     const int64_t stride = window.strides[axis];
     const Expr room =
         sizes[axis] + window.padsBefore[axis] + window.padsAfter[axis] - window.span(axis, kernel[axis]);
     call.requireNonNegative(room, "has blocks of {} that do not fit an image of {}",
                             {kernel[axis], sizes[axis]});
-    const Expr start = axes[axis + 2] + window.padsBefore[axis] - taps[axis] * window.dilations[axis];
     counts.push_back(sym::floorDiv(room, stride) + 1);
-    position.push_back(sym::floorDiv(start, stride));
-    inside.insert(inside.end(), {start, room - start, -sym::mod(start, stride)});
   }
   call.requireEqual(patches.shape[2], sym::product(counts), "has {} blocks where the image has room for {}");
+  const auto [terms, taps, positions, inside] = reachOf(window, std::span(axes).subspan(2), counts, kernel);
   const Scalar element = load(
-      call[0], {axes[0], axes[1] * tapCount + sym::flatten(taps, kernel), sym::flatten(position, counts)});
+      call[0], {axes[0], axes[1] * tapCount + sym::flatten(taps, kernel), sym::flatten(positions, counts)});
   const DType working = workingType(patches.dtype);
   return {axes, ir::cast(patches.dtype,
-                         ir::reduce(Arithmetic::Add, taps,
+                         ir::reduce(Arithmetic::Add, terms,
                                     when(inside, ir::cast(working, element), constant(working, 0))))};
 }
 

@@ -3,6 +3,7 @@
 #include "../common/graphs.h"
 #include "eval/batch.h"
 #include "ops/algebra/matmul.h"
+#include "ops/table.h"
 #include "ops/windows/conv.h"
 
 namespace kiln::test {
@@ -39,8 +40,9 @@ TEST_F(Contraction, MatrixProducts) {
 TEST_F(Contraction, Convolutions) {
   const ops::Window window{.strides = {2, 1}, .dilations = {1, 2}, .padsBefore = {1, 2}, .padsAfter = {0, 1}};
   expectBothPathsAgree(ops::conv(*this, random({2, 3, 9, 8}), random({5, 3, 3, 2}), random({5}), window));
-  expectBothPathsAgree(
-      ops::convTranspose(*this, random({2, 3, 9, 8}), random({3, 5, 3, 2}), nullptr, window));
+  const ops::Window unstrided{.dilations = {1, 2}, .padsBefore = {1, 2}};
+  expectBothPathsAgree(add(ops::operatorNamed("transposed_sums"),
+                           {random({2, 3, 9, 8}), random({3, 5, 3, 2})}, unstrided.toAttributes()));
 }
 
 }  // namespace

@@ -50,6 +50,8 @@ def test_every_operator_of_the_graph_has_a_function():
         "filter_weights",
         "weighted_gather",
     }
+    # And those of fourier and conv_transpose.
+    pieces |= {"roots_of_unity", "fourier_basis", "phasors", "chirp", "transposed_sums", "overlap_add"}
     assert set(_compiler.operator_names()) - used == pieces | {"opaque", "widening_matmul", "mixed_matmul"}
 
 

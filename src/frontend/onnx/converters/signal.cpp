@@ -56,7 +56,9 @@ ir::Value dft(Context& context) {
 
 ir::Value stft(Context& context) {
   ir::Builder& builder = context.builder;
-  const ir::Value& signal = context.ofRank(0, 3);
+  // PyTorch's exporter leaves out the axis of parts, and ONNX Runtime accepts that.
+  const ir::Value signal =
+      context[0]->type.rank() == 2 ? ops::unsqueeze(builder, context[0], {2}) : context.ofRank(0, 3);
   sym::Expr length = context.has(2) ? context.ofRank(2, 1)->type.shape[0] : signal->type.shape[1];
   if (context.has(3)) {
     const sym::Expr given = context.size(context[3], kPositive);
