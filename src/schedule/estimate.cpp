@@ -7,6 +7,8 @@ namespace kiln::schedule {
 namespace {
 
 constexpr double kTypicalSymbol = 48;
+/// A model that strides over a size is given inputs long enough to leave something of it.
+constexpr double kLeastTypicalQuotient = 24;
 
 double evaluate(const sym::Expr& expr);
 
@@ -21,8 +23,11 @@ double evaluate(const sym::Atom& atom) {
     case sym::Atom::Kind::Min: return std::min(left, right);
     case sym::Atom::Kind::Max: return std::max(left, right);
     case sym::Atom::Kind::Mod: return right == 0 ? 0 : std::fmod(left, right);
-    default: return right == 0 ? 0 : std::floor(left / right);
+    default: break;
   }
+  const double quotient = right == 0 ? 0 : std::floor(left / right);
+  if (atom.involvesIndex || !atom.right.isConstant()) return quotient;
+  return std::max(quotient, std::min(kLeastTypicalQuotient, static_cast<double>(atom.range.highest)));
 }
 
 double evaluate(const sym::Expr& expr) {

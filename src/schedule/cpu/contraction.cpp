@@ -309,8 +309,7 @@ class TiledContraction {
   /// Each tile of the block fetches its share of the next piece. `panelRow` counts from this piece's start.
   Prefetch prefetchFor(const RowTiling::Place& place, TileShape shape, const sym::Expr& panelRow) const {
     if (!next_.pointer) return {};
-    const int64_t tiles =
-        std::clamp<int64_t>(typical(sym::floorDiv(rows_, p_.shape.rows)), 1, tiling_.tilesPerBlock());
+    const int64_t tiles = std::clamp<int64_t>(typical(rows_) / p_.shape.rows, 1, tiling_.tilesPerBlock());
     Prefetch share = next_;
     // A piece that is encoded here comes from floats.
     const int64_t sourceWidth =

@@ -132,7 +132,7 @@ class ContractionPlanner {
 
   int64_t minBlocks(TileShape shape) const {
     if (!ownsLaunch_) return 1;
-    const int64_t others = typical(countOf(c_.batch) * sym::ceilDiv(columns_, shape.width()));
+    const int64_t others = typical(countOf(c_.batch)) * divideUp(typical(columns_), shape.width());
     const int64_t affordable =
         typical(rows_) / divideUp(kMinTaskWork, typical(source_.total()) * shape.width());
     return std::min(divideUp(kWantedTasks, others), affordable);

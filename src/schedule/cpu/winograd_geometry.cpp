@@ -8,6 +8,15 @@
 #include "schedule/estimate.h"
 
 namespace kiln::schedule::cpu {
+namespace {
+
+/// Whatever serves one image serves more.
+int64_t typicalPatches(const Geometry& g, int m) {
+  const auto along = [&](size_t axis) { return divideUp(typical(sym::extentOf(g.output[axis])), m); };
+  return leastCountOf({g.image}) * along(0) * along(1);
+}
+
+}  // namespace
 
 std::optional<Geometry> matchGeometry(const Contraction& c, const Plan& plan) {
   const ir::Scalar& load = c.left.load;
@@ -51,11 +60,7 @@ std::vector<int> rankPatchSides(const Geometry& g, const Machine& machine) {
   const double lanes = machine.lanes(DType::F32);
   const auto channels = static_cast<double>(g.channels);
   const auto columns = static_cast<double>(g.columns);
-  // Whatever serves one image serves more.
-  const auto images = static_cast<double>(sym::extentOf(g.image).constant().value_or(1));
-  const auto countAt = [&](int m) {
-    return images * static_cast<double>(typical(g.patchGrid(m)[1] * g.patchGrid(m)[2]));
-  };
+  const auto countAt = [&](int m) { return static_cast<double>(typicalPatches(g, m)); };
   const double weightCycles = double{kBytes} / machine.memoryBytesPerCycle;
   const auto productCycles = [&](double points, double uses) {
     return points * channels * columns * std::max(uses / (2 * lanes), weightCycles);
@@ -76,10 +81,8 @@ std::vector<int> rankPatchSides(const Geometry& g, const Machine& machine) {
 }
 
 bool fusesInput(const Geometry& g, int m, const Machine& machine) {
-  const sym::Exprs grid = g.patchGrid(m);
   const int64_t weightBytes = int64_t{m + 2} * (m + 2) * g.channels * g.columns * g.unit.bytesPerFactor();
-  const int64_t patches = typical(grid[1] * grid[2]) * grid[0].constant().value_or(1);
-  return patches >= 3 * kFusedBlockPatches && weightBytes <= 4 * machine.level2Bytes;
+  return m > 0 && typicalPatches(g, m) >= 3 * kFusedBlockPatches && weightBytes <= 4 * machine.level2Bytes;
 }
 
 }  // namespace kiln::schedule::cpu
