@@ -21,6 +21,10 @@ struct BoundRoutine {
 
 BoundRoutine bindRoutine(const ir::Node& node);
 
+/// Writes a CPU's whole kernel with vectors across neighbouring runs, if all take the same steps and store
+/// side by side, as those of a scan along an outer axis do. Otherwise it writes nothing and gives false.
+bool writeInLockstep(KernelWriter& writer, const BoundRoutine& routine);
+
 /// Writes statements as scalar code, at the point that `scope` stands for.
 void emitStatements(KernelWriter& writer, const Emitter& scope, const ir::Statements& statements,
                     const std::string& origin);

@@ -17,10 +17,12 @@ void scheduleRoutine(Plan& plan, const ir::Node& node) {
   int64_t elements = 0;
   for (const ir::Value& input : node.inputs) elements += typical(input->type.elementCount());
   KernelWriter w(plan);
-  for (const ir::Value& local : routine.locals) w.addLocal(local);
-  cpu::forEachUnit(w, runs, 4 * elements / typical(runs), [&](const sym::Expr& unit) {
-    emitStatements(w, Emitter(w).at(routine.axes, unit), routine.body, node.origin);
-  });
+  if (!writeInLockstep(w, routine)) {
+    for (const ir::Value& local : routine.locals) w.addLocal(local);
+    cpu::forEachUnit(w, runs, 4 * elements / typical(runs), [&](const sym::Expr& unit) {
+      emitStatements(w, Emitter(w).at(routine.axes, unit), routine.body, node.origin);
+    });
+  }
   w.launch(fmt::format("routine {}", node.op->name), {node.origin}, 0);
 }
 
