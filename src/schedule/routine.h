@@ -2,7 +2,8 @@
 
 #include "schedule/emitter.h"
 
-// A routine runs as it is written, in scalar code.
+// A routine runs as it is written, in scalar code, or on a CPU in vectors across runs that take the same
+// steps.
 //
 //   one launch for each output that has an initial value
 //   for each point of the routine's axes:      in parallel, with locals of its own

@@ -139,6 +139,18 @@ def test_a_second_mask_can_hide_all_that_the_causal_one_shows():
     check(g.output(attend(g, 1, 2, 256, 256, 16, [padding, causal_mask(g, 256, 256, lowest)])))
 
 
+def test_a_long_stride_over_a_named_size_leaves_many_rows():
+    g = Graph()
+    frames = g.conv(g.input((1, 1, g.name(3200, 160))), 32, 160, strides=[160], pads=[0, 0])
+    assert_takes(g.output(g.conv(frames, 48, 7)), r"48, 224\] tile ([4-9]|1\d)x")
+
+
+def test_winograd_deep_in_a_network_of_named_sizes():
+    g = Graph()
+    x = g.conv(g.input((1, 3, g.name(200, 16), g.name(330, 50))), 64, 16, strides=[16, 16], pads=[0] * 4)
+    assert_takes(g.output(g.conv(x, 64, 3)), "winograd")
+
+
 def test_siblings_share_a_launch():
     g = Graph()
     x = g.input((g.name(9, 0, 1, 300), 24))
