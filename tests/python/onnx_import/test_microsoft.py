@@ -482,6 +482,11 @@ case("DynamicSlice", "", X, integers(1, -9), integers(4, 99), integers(1, 2), **
 case("ImageScaler", "", IMAGE, scale=0.5, bias=[1.0, 2.0, 3.0], **OLD)
 case("MeanVarianceNormalization", "", IMAGE, across_channels=1, **OLD)
 case("MeanVarianceNormalization", "of the mean", IMAGE, normalize_variance=0, **OLD)
+for shape in [(2, 3, 4), (2, 3, 2, 3, 4)]:
+    for across in (0, 1):
+        variant = f"of rank {len(shape)}, across_channels = {across}"
+        values = floats(np.random.default_rng(0), *shape)
+        case("MeanVarianceNormalization", variant, values, across_channels=across, **OLD)
 case("ParametricSoftplus", "", X, alpha=2.0, beta=0.5, **OLD)
 case("Scale", "", X, scale=3.0, **OLD)
 case("ScaledTanh", "", X, alpha=2.0, beta=0.5, **OLD)
@@ -495,6 +500,15 @@ def test_it_agrees_with_onnxruntime(name):
     assert_round_trips(module)
     assert_matches(kiln.interpret(module, feed), expected, "evaluated")
     assert_matches(kiln.compile(module).run(feed), expected, "compiled")
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (5, 1)])
+def test_the_bias_of_a_product_of_bytes_is_not_scaled(shape):
+    """ONNX Runtime scales it too if a_scale is a matrix, so it is asked for the product alone."""
+    operands, bias = (u8(5, 16), i8(16, 8), scales(*shape), scales(8), u8(1), i8(8)), normal(8)
+    plain, feed = model_of("MatMulIntegerToFloat", operands)
+    biased, _ = model_of("MatMulIntegerToFloat", (*operands, bias))
+    assert_matches(kiln.compile(biased).run(feed), [onnxruntime_session(plain).run(None, feed)[0] + bias])
 
 
 def test_a_mask_of_any_length_may_hold_starts():

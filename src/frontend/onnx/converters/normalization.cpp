@@ -124,9 +124,11 @@ ir::Value groupNorm(Context& context) {
 ir::Value meanVarianceNorm(Context& context) {
   ir::Builder& builder = context.builder;
   const ir::Value& x = context[0];
-  ir::Integers axes = ir::normalizeAxes(context.integers("axes", {0, 2, 3}), x->type.rank());
-  // Before opset 9 it has two flags instead of axes.
-  if (axes.empty() || context.flag("across_channels")) axes = ir::axisRange(0, x->type.rank());
+  // Before opset 9 it has two flags instead of axes. They speak of an image's four axes, whatever the rank.
+  ir::Integers usual = context.flag("across_channels") ? ir::Integers{0, 1, 2, 3} : ir::Integers{0, 2, 3};
+  std::erase_if(usual, [&](int64_t axis) { return axis >= x->type.rank(); });
+  ir::Integers axes = ir::normalizeAxes(context.integers("axes", usual), x->type.rank());
+  if (axes.empty()) axes = ir::axisRange(0, x->type.rank());
   const ops::Moments moments = ops::moments(builder, widen(builder, x), axes);
   if (!context.flag("normalize_variance", true)) return ops::cast(builder, moments.centered, x->type.dtype);
   const ir::Value deviation =
