@@ -91,8 +91,29 @@ bool isInside(const fs::path& file, const fs::path& folder) {
   return std::ranges::mismatch(folder, file).in1 == folder.end();
 }
 
-/// Links may lead only to the model's folder or, where the model is itself a link, to the folder of its
-/// target. The Hugging Face cache keeps a model and its data so.
+/// The folder "blobs" that holds the file, directly or in a shard named by two hexadecimal digits.
+std::optional<fs::path> blobStoreOf(const fs::path& file) {
+  fs::path folder = file.parent_path();
+  const std::string name = folder.filename();
+  if (name.size() == 2 && name.find_first_not_of("0123456789abcdef") == std::string::npos)
+    folder = folder.parent_path();
+  return folder.filename() == "blobs" ? std::optional(folder) : std::nullopt;
+}
+
+/// A hub's cache may have a store for each repository, and beside those one that they all share.
+bool areInOneCache(const fs::path& a, const fs::path& b) {
+  const auto isSharedBy = [](const fs::path& shared, const fs::path& own) {
+    const fs::path repository = own.parent_path();
+    return repository.filename().string().starts_with("models--") &&
+           repository.parent_path() == shared.parent_path();
+  };
+  const auto first = blobStoreOf(a);
+  const auto second = blobStoreOf(b);
+  return first && second && (first == second || isSharedBy(*first, *second) || isSharedBy(*second, *first));
+}
+
+/// Links may lead only to the model's folder or, where the model is itself a link, to the folder or the
+/// cache of its target. The Hugging Face cache keeps a model and its data so.
 fs::path resolveExternal(const fs::path& model, std::string_view location) {
   const fs::path relative = fs::path(location).lexically_normal();
   if (location.empty() || location.find('\0') != std::string_view::npos || relative.is_absolute() ||
@@ -102,7 +123,9 @@ fs::path resolveExternal(const fs::path& model, std::string_view location) {
   try {
     const fs::path folder = fs::canonical(fs::absolute(model).parent_path());
     fs::path file = fs::canonical(folder / relative);
-    if (isInside(file, folder) || file.parent_path() == fs::canonical(model).parent_path()) return file;
+    const fs::path target = fs::canonical(model);
+    if (isInside(file, folder) || file.parent_path() == target.parent_path()) return file;
+    if (fs::is_symlink(model) && areInOneCache(file, target)) return file;
   } catch (const fs::filesystem_error& error) {
     throw ModelError("keeps its data in {}, which cannot be read: {}", quote(location),
                      error.code().message());

@@ -48,6 +48,45 @@ def test_external_data_in_a_cache_of_links(tmp_path):
     np.testing.assert_array_equal(value_of(tmp_path / "snapshot" / "model.onnx"), WEIGHTS)
 
 
+def link_into_cache(cache, model, data):
+    for blob in (model, data):
+        (cache / blob).parent.mkdir(parents=True, exist_ok=True)
+    save_with_external_data(cache / model, location="model.onnx_data")
+    (cache / data).write_bytes(WEIGHTS.tobytes())
+    snapshot = cache / "models--a--b" / "snapshots" / "0" / "onnx"
+    snapshot.mkdir(parents=True)
+    (snapshot / "model.onnx").symlink_to(f"../../../../{model}")
+    (snapshot / "model.onnx_data").symlink_to(f"../../../../{data}")
+    return snapshot / "model.onnx"
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        ("blobs/1f/1f00", "blobs/c4/c400"),
+        ("models--a--b/blobs/1f/1f00", "models--a--b/blobs/c4/c400"),
+        ("models--a--b/blobs/1f00", "blobs/c4/c400"),
+        ("blobs/1f/1f00", "models--a--b/blobs/c400"),
+    ],
+)
+def test_external_data_in_a_sharded_cache(tmp_path, model, data):
+    np.testing.assert_array_equal(value_of(link_into_cache(tmp_path, model, data)), WEIGHTS)
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        ("blobs/1f/1f00", "blobs/private/c400"),
+        ("blobs/1f/1f00", "other/blobs/c4/c400"),
+        ("home/1f/1f00", "home/c4/c400"),
+        ("models--a--b/blobs/1f00", "models--c--d/blobs/c400"),
+    ],
+)
+def test_links_do_not_leave_the_cache(tmp_path, model, data):
+    with pytest.raises(kiln.ModelError, match="links out of the model's folder"):
+        kiln.from_onnx(link_into_cache(tmp_path, model, data))
+
+
 @pytest.mark.parametrize(
     ("entries", "message"),
     [
