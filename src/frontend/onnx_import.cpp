@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "frontend/onnx/dimension_names.h"
 #include "frontend/onnx/expansion.h"
 #include "frontend/onnx/model_reader.h"
 #include "frontend/onnx/operators.h"
@@ -45,11 +46,22 @@ ir::Module convertMainGraph(Import& import, const ir::Values& inputs) {
   return module;
 }
 
+ir::Values withNamesAsHints(Import trial, const ir::Values& inputs, const ImportOptions& options) {
+  trial.stretchesDimensions = false;
+  if (trial.convertUnknown) {
+    trial.convertUnknown = [](ir::Builder&, const UnknownNode&) -> ir::Values {
+      throw ModelError("does not show which sizes it needs to be equal");
+    };
+  }
+  return separateUnrelatedAxes(inputs, options,
+                               [&](const ir::Values& apart) { return convertMainGraph(trial, apart); });
+}
+
 ir::Module changeBatch(Import import, const BatchRequest& request) {
   const ir::Values inputs = makeInputs(import.model.graph, request.symbolic);
   const sym::Expr& batch = inputs[request.input]->type.shape[request.axis];
   import.batch = BatchChange{batch};
-  ir::Module module = convertMainGraph(import, inputs);
+  ir::Module module = convertMainGraph(import, withNamesAsHints(import, inputs, request.symbolic));
   checkRowsIndependent(module, batch);
   if (request.size) module = specialize(module, batch, *request.size);
   for (const std::string& note : import.batch->notes) {
@@ -64,7 +76,7 @@ ir::Module convertModel(const Import& start, const ImportOptions& options) {
   if (const auto request = findBatchRequest(graph, options, 0)) return changeBatch(start, *request);
   try {
     Import import = start;
-    return convertMainGraph(import, inputs);
+    return convertMainGraph(import, withNamesAsHints(start, inputs, options));
   } catch (const NodeError&) {
     // The second axis is the batch of a time-major model, but may as well be a length or a channel count.
     if (const auto request = findBatchRequest(graph, options, 1)) return changeBatch(start, *request);

@@ -51,6 +51,8 @@ struct Import {
   UnknownConverter convertUnknown;
   /// The symbols in the shapes of the model's inputs.
   std::set<sym::Expr> inputSymbols;
+  /// Whether those may broadcast where they are 1; see broadcasting.h.
+  bool stretchesDimensions = true;
   std::unordered_map<const StoredTensor*, ir::Value> initializers;
   std::optional<BatchChange> batch;
   int64_t convertedNodes = 0;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "frontend/onnx/model_reader.h"
 #include "frontend/onnx/scope.h"
@@ -47,17 +48,28 @@ std::optional<std::vector<Dimension>> givenShape(const ValueDeclaration& input,
   return shape;
 }
 
-/// What the given shapes make of the model's named dimensions, for the inputs that are given none.
+/// What exporters write for a size that has no name.
+bool isPlaceholder(std::string_view name) {
+  static constexpr std::array kWords{"", "?", "*", "-1", "None", "none", "unk", "unk__", "unknown"};
+  return std::ranges::count(kWords, name) > 0;
+}
+
+/// What the given shapes make of the model's named dimensions, for the inputs that are given none. A name
+/// that is given two sizes stands for neither.
 std::map<std::string_view, Dimension> replacedNames(const Declarations& inputs,
                                                     const ImportOptions& options) {
   std::map<std::string_view, Dimension> replaced;
+  std::set<std::string_view> ambiguous;
   for (const ValueDeclaration* input : inputs) {
     const auto given = givenShape(*input, options);
     for (size_t axis = 0; given && input->shape && axis < given->size(); ++axis) {
       const Dimension& own = (*input->shape)[axis];
-      if (!own.size && !own.name.empty() && own.name != "?") replaced.emplace(own.name, (*given)[axis]);
+      if (own.size || isPlaceholder(own.name)) continue;
+      const Dimension& first = replaced.emplace(own.name, (*given)[axis]).first->second;
+      if (first.size != (*given)[axis].size || first.name != (*given)[axis].name) ambiguous.insert(own.name);
     }
   }
+  for (const std::string_view name : ambiguous) replaced.erase(name);
   return replaced;
 }
 
@@ -85,8 +97,9 @@ class InputMaker {
     if (shape.size() > kMaxRank) throw ModelError("has {} axes, and the limit is {}", shape.size(), kMaxRank);
     double elements = 1;
     for (const Dimension& own : shape) {
-      const Dimension& dimension =
-          !given && !own.size && replaced_.contains(own.name) ? replaced_.at(own.name) : own;
+      Dimension dimension = own;
+      if (!given && isPlaceholder(own.name)) dimension.name = "";
+      if (!given && !own.size && replaced_.contains(own.name)) dimension = replaced_.at(own.name);
       type.shape.push_back(sizeOf(dimension, fmt::format("{}_{}", input.name, type.rank())));
       elements *= static_cast<double>(std::max<int64_t>(dimension.size.value_or(1), 1));
     }

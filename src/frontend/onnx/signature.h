@@ -6,7 +6,7 @@
 namespace kiln::frontend::onnx {
 
 /// The inputs of the main graph, with the shapes of `options` in place of their own. Dimensions of one name
-/// share a symbol, and one that has neither size nor name gets its own.
+/// share a symbol, and one that has no name, or one like "None", gets its own.
 ir::Values makeInputs(const Graph& graph, const ImportOptions& options);
 
 struct BatchRequest {

@@ -59,6 +59,7 @@ def runs_of(model):
         "y = Slice(x, zero, C, one)",
         "y = ReduceMean(x, zero)",
         "y = ReduceMax(x)",
+        "y = Add(x, k)",
         "target = Concat <axis = 0> (C, one, one)  y = Expand(x, target)",
         "target = Concat <axis = 0> (C, one)  y = Tile(x, target)",
         "first, y = Split <num_outputs = 2> (x)",
@@ -80,7 +81,7 @@ def test_small_sizes_give_what_onnx_runtime_gives(body):
         (reshaping("B, A"), "0 only at run time"),
         ("target = Concat <axis = 0> (C, last)  y = Reshape <allowzero = 1> (x, target)", "both 0 and -1"),
         ("y = Squeeze(x)", "1 only at run time"),
-        ("y = Add(x, k)", "cannot broadcast"),
+        ("r = Add(x, k)  t = Transpose(r)  y = MatMul(r, t)", "cannot broadcast"),
     ],
 )
 def test_or_else_they_are_refused(body, message):

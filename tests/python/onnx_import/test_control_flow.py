@@ -30,8 +30,9 @@ def test_if_on_a_known_size_needs_only_its_branch():
     }}"""
     assert kiln.compile(parse(text.format(1)))(matrix(2, 1)).shape == (2,)
     assert kiln.compile(parse(text.format(3)))(matrix(2, 3)).shape == (2, 3)
-    with pytest.raises(kiln.ModelError, match="the rank of its result cannot be known"):
+    with pytest.raises(kiln.ModelError, match=r"the rank of its result cannot be known\n.*shapes="):
         kiln.from_onnx(parse(text.format("m")))
+    assert kiln.compile(parse(text.format("m")), shapes={"x": ("n", 1)})(matrix(2, 1)).shape == (2,)
 
 
 def test_loop_carries_a_growing_tensor_and_stacks_results():

@@ -48,6 +48,17 @@ std::optional<ItemType> mergedItems(const Datum& a, const Datum& b) {
   return items;
 }
 
+/// PyTorch writes such an If for squeeze(dim).
+void refuseRankThatFollowsSizes(const Datum& a, const Datum& b) {
+  const auto* first = std::get_if<ir::Value>(&a);
+  const auto* second = std::get_if<ir::Value>(&b);
+  if (first == nullptr || second == nullptr || (*first)->type.rank() == (*second)->type.rank()) return;
+  throw ModelError(
+      "has branches that give {} and {}, so the rank of its result cannot be known\n"
+      "  hint: its condition follows from sizes, so fix those with shapes= or --shape",
+      (*first)->type.toString(), (*second)->type.toString());
+}
+
 Data conditional(Context& context) {
   const ir::Value condition = context.scalar(0);
   if (const auto known = context.constantIntegers(condition)) {
@@ -61,6 +72,8 @@ Data conditional(Context& context) {
   }
   std::vector<std::optional<ItemType>> items;
   for (size_t i = 0; i < outputs.size(); ++i) {
+    if (context.builder.knownElement(condition, 0))
+      refuseRankThatFollowsSizes(then.outputs[i], otherwise.outputs[i]);
     items.push_back(mergedItems(then.outputs[i], otherwise.outputs[i]));
     then.give(i, items[i]);
     otherwise.give(i, items[i]);

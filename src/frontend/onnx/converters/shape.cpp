@@ -39,7 +39,8 @@ ir::Value squeezeAll(Context& context, const ir::Value& x) {
     if (size == 1) continue;
     context.require(
         sym::max(size - 1, 1 - size) - 1,
-        "has no axes and meets a size that is 1 only at run time, so the rank of its result cannot be known");
+        "has no axes and meets a size that is 1 only at run time, so the rank of its result cannot be known\n"
+        "  hint: import the model with these shapes, by shapes= or --shape");
     shape.push_back(size);
   }
   return ops::reshape(context.builder, x, shape);
