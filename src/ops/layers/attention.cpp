@@ -108,8 +108,10 @@ class AttentionFormula {
 
   Values results() const {
     const AttentionScores s = scores();
-    // As in PyTorch's kernels, 16-bit queries round the weights, so that both factors can be narrow.
-    const Value weights = ops::cast(b_, ops::cast(b_, s.weights, a_.queries->type.dtype), working_);
+    // As in PyTorch's kernels, weights between 16-bit queries and values are rounded, so both factors are
+    // narrow.
+    const DType narrow = a_.values->type.dtype == a_.queries->type.dtype ? a_.values->type.dtype : working_;
+    const Value weights = ops::cast(b_, ops::cast(b_, s.weights, narrow), working_);
     const Value result = ungrouped(matmul(b_, weights, ifCounted(shared(a_.values), 1, 0)));
     Values results{ops::cast(b_, result, a_.queries->type.dtype)};
     if (a_.givesLogSum) results.push_back(squeeze(b_, ungrouped(logSum(s.biased)), {-1}));

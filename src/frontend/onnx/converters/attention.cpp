@@ -75,6 +75,9 @@ ir::Values attention(Context& context) {
   if (context.hasAttribute("scale")) a.scale = context.real("scale");
   if (context.dtype("softmax_precision", DType::F32) == DType::F64)
     a.queries = ops::cast(builder, a.queries, DType::F64);
+  // That keeps the weights from being rounded to 16 bits.
+  const ir::Value present = a.values;
+  a.values = ops::cast(builder, present, ops::workingType(present->type.dtype));
   if (context.has(3)) takeMask(context, a);
   if (context.has(6)) a.lengths = ops::reshape(builder, context[6], {a.queries->type.shape[0]});
   // The queries follow the past, or are the last of the keys that count.
@@ -82,14 +85,14 @@ ir::Values attention(Context& context) {
   if (a.hasWindow() && a.lengths)
     a.offset = ops::sub(builder, a.lengths, ops::sizes(builder, {a.queryCount()}, {}));
   const ir::Value y = joinHeads(context, ops::attention(builder, a)[0]);
-  if (!context.wants(3)) return {y, a.keys, a.values};
+  if (!context.wants(3)) return {y, a.keys, present};
 
   const ops::AttentionScores scores = ops::attentionScores(builder, a);
   const ir::Values stages{scores.scaled, scores.capped, scores.biased, scores.weights};
   const int64_t shown = context.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown >= std::ssize(stages))
     throw ModelError("has the unknown qk_matmul_output_mode {}", shown);
-  return {y, a.keys, a.values, ops::cast(builder, stages[shown], y->type.dtype)};
+  return {y, a.keys, present, ops::cast(builder, stages[shown], y->type.dtype)};
 }
 
 }  // namespace
