@@ -52,9 +52,15 @@ def test_printed_text_opens_with_what_the_operator_never_read():
         parsed("%y: f32[2, 3] = softmax(%x) axis=(0)")
 
 
+def has_fixed_attributes(node):
+    """A size that is read from data means nothing in another graph."""
+    return all(isinstance(size, int) for x in node.attributes.values() if isinstance(x, list) for size in x)
+
+
 def nodes_with(trait):
     """A node of each operator that has the trait, with something to run it on."""
-    nodes = {x.operator: x for name in CASES for x in built(name)[0].walk() if has_trait(x.operator, trait)}
+    all_nodes = (x for name in CASES for x in built(name)[0].walk())
+    nodes = {x.operator: x for x in all_nodes if has_trait(x.operator, trait) and has_fixed_attributes(x)}
     lacking = {name for name in DECLARATIONS if has_trait(name, trait)} - nodes.keys()
     assert nodes and not lacking
     for node in nodes.values():

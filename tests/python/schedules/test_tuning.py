@@ -107,12 +107,15 @@ def compile_choosing(records, chosen, *options):
         return {key: candidates for key, *candidates in (line.rstrip("\n").split("\t") for line in file)}
 
 
-def check_every_candidate(records, check, chosen, kinds=("chain", "winograd", "contraction")):
+KINDS = "chain", "winograd", "contraction", "attention"
+
+
+def check_every_candidate(records, check, chosen, kinds=KINDS):
     """Takes each kind's k-th candidates together, under each outcome of the kinds before it."""
     decisions = compile_choosing(records, chosen)
     check()
     met = {key.split()[0] for key in decisions}
-    assert met <= {"chain", "winograd", "contraction", "attention"}
+    assert met <= set(KINDS)
     for position, kind in enumerate(kinds):
         of_kind = {key: candidates for key, candidates in decisions.items() if key.split()[0] == kind}
         for k in range(1, max(map(len, of_kind.values()), default=0)):
