@@ -207,7 +207,7 @@ class Transformer {
       fine = kFoldedPhasors / radix.offset();
       while (done.offset() % fine != 0) --fine;
     }
-    const Value low = phasors(radix, fine, radix * done);
+    Value low = phasors(radix, fine, radix * done);
     if (done == fine) return low;
     const Expr coarse = sym::floorDiv(done, fine);
     const Value high = unsqueeze(b_, swapLastAxes(phasors(radix, coarse, radix * coarse)), {3});
