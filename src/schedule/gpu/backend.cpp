@@ -7,38 +7,13 @@
 #include "schedule/gpu/attention.h"
 #include "schedule/gpu/schedules.h"
 #include "schedule/gpu/space.h"
-#include "schedule/routine.h"
 
 namespace kiln::schedule {
 namespace gpu {
 namespace {
 
-constexpr int64_t kRoutineThreads = 64;
 /// Narrower groups of a convolution would leave most of a tile empty.
 constexpr int64_t kLeastGroupWidth = 8;
-
-void scheduleRoutine(Plan& plan, const ir::Node& node) {
-  const BoundRoutine routine = bindRoutine(node);
-  for (const Group& group : routine.initial) scheduleGroup(plan, group);
-  const sym::Expr runs = countOf(routine.axes);
-  if (runs == 0) return;
-  KernelWriter w(plan);
-  const sym::Expr task = w.startTasks(sym::ceilDiv(runs, kRoutineThreads));
-  const Clamped run = clamp(w, task * kRoutineThreads + w.startThreads(kRoutineThreads), runs);
-  for (const ir::Value& local : routine.locals) {
-    if (local->type.shape.empty()) {
-      w.addLocal(local);
-      continue;
-    }
-    const ir::Value all = ir::makeValue({local->type.dtype, {runs, local->type.elementCount()}});
-    const auto [pointer, offset] = w.addressOf(all, sym::Exprs{run.position, 0});
-    w.addLocal(local, w.offset(pointer, offset));
-  }
-  w.awaitEarlier();
-  w.branch(run.valid,
-           [&] { emitStatements(w, Emitter(w).at(routine.axes, run.position), routine.body, node.origin); });
-  w.launch(fmt::format("routine {}", node.op->name), {node.origin}, 0);
-}
 
 /// For each step, the one group that reads its result, if that is a temporary which nothing else touches.
 std::vector<std::optional<size_t>> findSoleReaders(const Plan& plan, const std::vector<Step>& steps) {

@@ -11,6 +11,9 @@ namespace kiln::schedule::gpu {
 /// reads the result, so it may be changed to do the last of the work itself.
 void scheduleGroup(Plan& plan, const Group& group, Group* reader = nullptr);
 
+/// The same for a node that is defined by a routine.
+void scheduleRoutine(Plan& plan, const ir::Node& node);
+
 /// Tiles of the result, over chunks of both factors that pass through shared memory.
 void scheduleContraction(Plan& plan, const Group& group, const Contraction& contraction, Group* reader);
 
