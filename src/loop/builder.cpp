@@ -343,6 +343,26 @@ Value Builder::warpReduce(Arithmetic op, Value value, int64_t width) {
   return emit(value.type, {.kind = Kind::WarpReduce, .operands = {value}, .op = op, .integers = {width}});
 }
 
+void Builder::warpMix(Value sums, Value left, Value right, const sym::Expr& rightOffset, WarpTile tile) {
+  emit({.kind = Kind::WarpMix,
+        .operands = {sums, left, right},
+        .indices = {rightOffset},
+        .integers = {tile.rows, tile.columns, tile.pitch}});
+}
+
+Value Builder::powerOfTwoQuickly(Value exponent) {
+  return emit(exponent.type, {.kind = Kind::Apply,
+                              .operands = {constant(exponent.type, 2), exponent},
+                              .op = Arithmetic::Pow,
+                              .integers = {1}});
+}
+
+Value Builder::maxQuickly(Value a, Value b) {
+  const Value greater = apply(Arithmetic::Max, {a, b});
+  blocks_.back().back().integers = {1};
+  return greater;
+}
+
 void Builder::warpProduct(Value sums, Value left, const sym::Expr& leftOffset, Value right,
                           const sym::Expr& rightOffset, WarpTile tile) {
   emit({.kind = Kind::WarpProduct,

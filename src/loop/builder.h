@@ -111,6 +111,11 @@ class Builder {
   void commitCopies() { emit({.kind = Instruction::Kind::CommitCopies}); }
   void awaitCopies(int64_t unfinished);
   Value warpReduce(Arithmetic op, Value value, int64_t width);
+  void warpMix(Value sums, Value left, Value right, const sym::Expr& rightOffset, WarpTile tile);
+  /// For float32. It may be off by two units in the last place, and give 0 for a denormal result.
+  Value powerOfTwoQuickly(Value exponent);
+  /// For float32. If just one of them is NaN, it gives the other.
+  Value maxQuickly(Value a, Value b);
   void warpProduct(Value sums, Value left, const sym::Expr& leftOffset, Value right,
                    const sym::Expr& rightOffset, WarpTile tile);
 

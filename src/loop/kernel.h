@@ -45,7 +45,7 @@ struct Instruction {
     Index,      ///< indices[0], as an i64
     Iota,       ///< 0, 1, 2 and so on
     Broadcast,  ///< a scalar in every lane
-    Apply,      ///< `op`, with the meaning that it has in the graph IR; a Div with integers may be quick
+    Apply,      ///< `op`, with the meaning that it has in the graph IR; with integers, Builder's quick form
     MulAdd,     ///< a * b + c, rounded once where the machine can
     Dot,  ///< (terms, words, sums): each sum plus the products of its 32-bit word with a word of terms, which
           ///< are four u8 against i8, four i8 where the machine has that, two i16, or two bfloat16 whose
@@ -75,7 +75,7 @@ struct Instruction {
     Fault,     ///< (condition) ends the kernel with fault integers[0] if it is true
 
     // These are for GPUs, where a fault is only recorded and a masked load gives 0. Every thread of the
-    // block must reach a Barrier, a WarpReduce and a WarpProduct.
+    // block must reach a Barrier and each instruction of a warp.
     Barrier,       ///< the block's earlier accesses to scratch memory come before its later ones
     AwaitEarlier,  ///< until here earlier launches may still be running, so only weights may be touched
     StartCopy,     ///< (to, from, condition) at indices[0] and [1]: kWideAccessBytes into scratch memory, or
@@ -83,6 +83,9 @@ struct Instruction {
     CommitCopies,  ///< ends a batch of this thread's copies
     AwaitCopies,   ///< waits until no more than integers[0] of its batches are unfinished
     WarpReduce,    ///< `op` over the scalar of integers[0] neighbouring threads, a power of two up to a warp
+    WarpMix,       ///< (sums, left, right) at indices[0]: a WarpProduct whose left factor is the variable of
+                   ///< an earlier tile's sums, rounded to the right one's type. The columns of that tile are
+                   ///< the depth, and `right` has a line for each, `pitch` apart
     WarpProduct,   ///< (sums, left, right) at indices[0] and [1]; `integers` is a WarpTile
   };
 

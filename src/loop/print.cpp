@@ -11,12 +11,12 @@ using Kind = Instruction::Kind;
 
 std::string_view mnemonic(const Instruction& instruction) {
   static constexpr std::array kNames{
-      "constant",      "index",        "iota",        "broadcast",   "apply",         "mul_add",
-      "dot",           "cast",         "bitcast",     "shuffle",     "any",           "offset",
-      "load",          "store",        "gather",      "scatter",     "prefetch",      "array",
-      "variable",      "read",         "write",       "let",         "for",           "if",
-      "break",         "tile",         "fault",       "barrier",     "await_earlier", "start_copy",
-      "commit_copies", "await_copies", "warp_reduce", "warp_product"};
+      "constant",      "index",        "iota",        "broadcast", "apply",         "mul_add",
+      "dot",           "cast",         "bitcast",     "shuffle",   "any",           "offset",
+      "load",          "store",        "gather",      "scatter",   "prefetch",      "array",
+      "variable",      "read",         "write",       "let",       "for",           "if",
+      "break",         "tile",         "fault",       "barrier",   "await_earlier", "start_copy",
+      "commit_copies", "await_copies", "warp_reduce", "warp_mix",  "warp_product"};
   static_assert(kNames.size() == static_cast<size_t>(Kind::WarpProduct) + 1);
   return instruction.kind == Kind::Apply ? nameOf(instruction.op)
                                          : kNames.at(static_cast<size_t>(instruction.kind));

@@ -25,6 +25,8 @@ typedef double f64; typedef double2 f64x2;
 #define PREFETCH(address) asm volatile("prefetch.global.L2 [%0];" :: "l"(address))
 #define DIVIDE_QUICKLY(a, b) (a * reciprocal(b))
 HELPER f32 reciprocal(f32 x) { f32 y; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; }
+#define MAX_QUICKLY fmaxf
+HELPER f32 POWER_OF_TWO_QUICKLY(f32 x) { f32 y; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; }
 #define bits_of_f32(x) __float_as_uint(x)
 #define f32_of_bits(x) __uint_as_float(x)
 #define bits_of_f64(x) ((u64)__double_as_longlong(x))
@@ -91,6 +93,49 @@ HELPER void warp_product(f32* sums, const T* left, const T* right) {
 }
 #define WARP_PRODUCT(type, rows, columns, pitch, sums, left, right) \
   warp_product<type##_factors, rows, columns, pitch>(sums, left, right)
+
+HELPER u32 tf32_of(f32 x) { u32 y; asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(y) : "f"(x)); return y; }
+
+// Two pieces of sums lie in a warp as a 16-bit left factor does. One lies as a float32 factor does if thread
+// t's terms t and t + 4 are taken for 2t and 2t + 1, so the right factor's are read in that order too.
+template <Factors Kind, int Rows, int Columns, int Pitch, int Depth, typename T>
+HELPER void warp_mix(f32* sums, const f32* left, const T* right) {
+  const int lane = THREAD % 32, step = 32 / sizeof(T);
+#pragma unroll
+  for (int k = 0; k < Depth; k += step) {
+    u32 rows[Rows / 16][4], columns[4];
+#pragma unroll
+    for (int i = 0; i < Rows / 4; ++i) {
+      const f32* x = left + (i / 4 * Depth + k) / 2;
+      u32& word = rows[i / 4][i % 4];
+      if constexpr (Kind == f16_factors) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(x[i % 4 * 2 + 1]), "f"(x[i % 4 * 2]));
+      if constexpr (Kind == bf16_factors) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(x[i % 4 * 2 + 1]), "f"(x[i % 4 * 2]));
+      if constexpr (Kind == f32_factors) word = tf32_of(x[i % 2 * 2 + i % 4 / 2]);
+    }
+#pragma unroll
+    for (int j = 0; j < Columns; j += 16) {
+      if constexpr (Kind == f32_factors) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) columns[i] = tf32_of(right[lane % 4 * 2 * Pitch + lane / 4 + (k + i % 2) * Pitch + j + i / 2 * 8]);
+      } else {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+          : "=r"(columns[0]), "=r"(columns[1]), "=r"(columns[2]), "=r"(columns[3])
+          : "r"((u32)__cvta_generic_to_shared(right + (lane % 16 * Pitch + lane / 16 * 8) + k * Pitch + j)) : "memory");
+      }
+#pragma unroll
+      for (int piece = 0; piece < Rows / 8; ++piece) {
+        f32* s = sums + (piece / 2 * Columns + j) / 2 + piece % 2 * 4;
+        const u32* a = rows[piece / 2];
+        const u32* b = columns + piece % 2 * 2;
+        if constexpr (Kind == f16_factors) MULTIPLY("m16n8k16", "f16");
+        if constexpr (Kind == bf16_factors) MULTIPLY("m16n8k16", "bf16");
+        if constexpr (Kind == f32_factors) MULTIPLY("m16n8k8", "tf32");
+      }
+    }
+  }
+}
+#define WARP_MIX(type, rows, columns, pitch, depth, sums, left, right) \
+  warp_mix<type##_factors, rows, columns, pitch, depth>(sums, left, right)
 )cuda";
 
 }  // namespace

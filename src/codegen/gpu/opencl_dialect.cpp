@@ -23,6 +23,8 @@ TYPES(f64, double)
 #define RECORD_FAULT(number) atomic_min(fault, faultBase + number)
 #define PREFETCH(address)
 #define DIVIDE_QUICKLY(a, b) (a / b)
+#define MAX_QUICKLY fmax
+#define POWER_OF_TWO_QUICKLY exp2
 #define bits_of_f32(x) as_uint(x)
 #define f32_of_bits(x) as_float((u32)(x))
 #define bits_of_f64(x) as_ulong(x)
@@ -44,6 +46,26 @@ HELPER f32 f32_factor(f32 x) { return isfinite(x) ? f32_of_bits((bits_of_f32(x) 
     const int column = sum / 4 % (columns / 8) * 8 + sum % 2 + thread % 4 * 2; \
     _Pragma("unroll 1") for (int k = 0; k < 32 / (int)sizeof(*(left)); ++k) \
       sums[sum] += type##_factor((left)[row * pitch + k]) * type##_factor((right)[column * pitch + k]); \
+  }
+
+HELPER f32 f16_rounded(f32 x) { return widen_half(narrow_to_half(x)); }
+HELPER f32 bf16_rounded(f32 x) {
+  return isfinite(x) ? f32_of_bits((bits_of_f32(x) + 0x7fff + (bits_of_f32(x) >> 16 & 1)) & ~0xffffu) : x;
+}
+#define f32_rounded f32_factor
+// In each round, four threads show one another eight terms of a row that they share.
+#define WARP_MIX(type, rows, columns, pitch, depth, sums, left, right) \
+  _Pragma("unroll 1") for (int pair = 0; pair < rows * depth / 64; ++pair) { \
+    SHARED f32* const terms = (SHARED f32*)exchange + thread / 4 * 8; \
+    terms[thread % 4 * 2] = type##_rounded(left[pair * 2]); \
+    terms[thread % 4 * 2 + 1] = type##_rounded(left[pair * 2 + 1]); \
+    BARRIER(); \
+    _Pragma("unroll 1") for (int i = 0; i < columns / 4; ++i) { \
+      const int sum = pair / (depth / 4) * (columns / 2) + i / 2 * 4 + pair % 2 * 2 + i % 2; \
+      const int first = pair / 2 % (depth / 8) * 8 * pitch + i / 2 * 8 + i % 2 + thread % 4 * 2; \
+      _Pragma("unroll 1") for (int k = 0; k < 8; ++k) sums[sum] += terms[k] * type##_factor((right)[first + k * pitch]); \
+    } \
+    BARRIER(); \
   }
 )opencl";
 

@@ -42,6 +42,12 @@ bool contains(const loop::Block& block, Kind kind) {
   });
 }
 
+std::string quickText(loop::Arithmetic op, const Lanes& operands) {
+  if (op == loop::Arithmetic::Pow) return fmt::format("POWER_OF_TWO_QUICKLY({})", operands[1]);
+  return fmt::format("{}_QUICKLY({})", op == loop::Arithmetic::Div ? "DIVIDE" : "MAX",
+                     fmt::join(operands, ", "));
+}
+
 class Printer {
  public:
   Printer(const Dialect& dialect, const loop::Kernel& kernel)
@@ -55,7 +61,8 @@ class Printer {
       line(dialect_.scratch, fmt::arg("vectors", (scratchBytes - 1) / loop::kWideAccessBytes + 1));
       pointers_[kernel_.scratch.id] = {"((SHARED u8*)scratch)", "SHARED"};
     }
-    if (!dialect_.hasShuffles && contains(kernel_.body, Kind::WarpReduce))
+    if (!dialect_.hasShuffles &&
+        (contains(kernel_.body, Kind::WarpReduce) || contains(kernel_.body, Kind::WarpMix)))
       line("SHARED u64 exchange[{}];", threads);
     define(kernel_.task, "task", "firstTask + BLOCK");
     define(kernel_.thread, "thread", "THREAD");
@@ -189,7 +196,7 @@ class Printer {
       case Kind::Apply:
         return perLane(instruction, [&](const Lanes& x) {
           return instruction.integers.empty() ? applyText(dialect_, instruction.op, from, x)
-                                              : fmt::format("DIVIDE_QUICKLY({})", fmt::join(x, ", "));
+                                              : quickText(instruction.op, x);
         });
       case Kind::MulAdd:
         return perLane(instruction, [&](const Lanes& x) {
@@ -360,6 +367,12 @@ class Printer {
         break;
       case Kind::CommitCopies: line("COMMIT_COPIES();"); break;
       case Kind::AwaitCopies: line("AWAIT_COPIES({});", instruction.integers[0]); break;
+      case Kind::WarpMix:
+        line("WARP_MIX({}, {}, {}, (&{}), (&{}), {});", shortName(operands[2].type.dtype),
+             fmt::format("{}", fmt::join(instruction.integers, ", ")),
+             operands[1].type.lanes * loop::kWarpThreads / instruction.integers[0], scalar(0), scalar(1),
+             address(operands[2], indices[0]));
+        break;
       case Kind::WarpProduct:
         line("WARP_PRODUCT({}, {}, (&{}), {}, {});", shortName(operands[1].type.dtype),
              fmt::format("{}", fmt::join(instruction.integers, ", ")), scalar(0),
