@@ -20,6 +20,7 @@ from .._graph.types import Size, Type, Types, dtype_name
 from .._graph.value import Dimension, Operand, Value
 from .._module import Module
 from .._support.errors import InputError
+from .._support.sources import NO_SOURCES
 from . import control, functions
 from .functions import Body, Function
 from .included import Included, complete_arguments
@@ -39,6 +40,7 @@ class Builder:
         self._is_rewrite = False
         self._inputs: dict[str, _compiler.Value] = {}
         self._included = Included()
+        self._sources = NO_SOURCES
 
     def input(self, name: str, dtype: DTypeLike, shape: Sequence[Size | str] = ()) -> Value:
         """Adds an input. A dimension is a size, or a name for one that varies and is the same everywhere."""
@@ -120,6 +122,7 @@ class Builder:
             arguments = complete_arguments(module._graph, [as_value(each)._tensor() for each in inputs])
             outputs, copies = builder.include(module._graph, arguments, self._unused_names(module.functions))
             self._graph.functions.update(copies)
+            self._sources |= module._sources
             return tuple(map(wrap, self._included.add(module._graph, arguments, outputs)))
 
     def if_else(self, condition: Operand, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
@@ -210,7 +213,8 @@ class Builder:
             inputs.append(self._graph.seed)
             attached["seed"] = SEED
         main = self._graph.root.native.finish_block(inputs, list(results.values()))
-        return Module(_compiler.assemble_module(main, list(results), definitions).attach(**attached))
+        graph = _compiler.assemble_module(main, list(results), definitions).attach(**attached)
+        return Module(graph, self._sources)
 
     def _check_top_level(self) -> None:
         if self._is_rewrite or self._graph.scope is not self._graph.root:

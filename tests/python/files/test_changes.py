@@ -245,6 +245,16 @@ def test_no_save_replaces_a_file_that_the_model_was_read_from():
     assert contents_of_folder() == before
 
 
+def test_a_module_remembers_the_files_of_those_that_it_includes():
+    save_onnx("model.onnx")
+    b, before = kiln.Builder(), contents_of_folder()
+    module = b.finish(b.include(kiln.from_onnx("model.onnx"), b.input("x", "float32", [2, 4])))
+    for save in module.save, kiln.compile(module).save:
+        with pytest.raises(kiln.ArtifactError, match="would replace"):
+            save("model.onnx")
+    assert contents_of_folder() == before
+
+
 def test_a_model_is_not_saved_over_its_records():
     shutil.copy(next(DATA.glob("*.json")), "records.json")
     with pytest.raises(kiln.ArtifactError, match="would replace"):
