@@ -85,9 +85,9 @@ def from_torch(
 ) -> Module:
     """Imports an `nn.Module` or a TorchScript module with example inputs, or an `ExportedProgram`.
 
-    `args`, `kwargs` and `dynamic_shapes` are as for `torch.export.export`. The module shares the memory of
-    the model's weights, so leave them unchanged until it is compiled. With `weights_as_inputs`, the
-    entries of the model's `state_dict` that it uses follow its inputs instead, under their names there.
+    `args`, `kwargs` and `dynamic_shapes` are as for `torch.export.export`. The module holds a copy of the
+    model's weights. With `weights_as_inputs`, the entries of the model's `state_dict` that it uses follow its
+    inputs instead, under their names there.
     """
     return Module(pytorch.import_model(model, args, kwargs, dynamic_shapes, bool(weights_as_inputs)))
 

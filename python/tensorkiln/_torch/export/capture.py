@@ -10,7 +10,7 @@ from ... import _compiler
 from ..._support.errors import Error, InputError, ModelError
 from ..errors import TRAINING_HINT, without_deprecations
 from ..signature import Dimensions
-from . import detection, failures, quantized, state, torchscript
+from . import attributes, detection, failures, quantized, state, torchscript
 from .conditions import noting_conditions
 from .example import Example
 from .program import Conversion, input_names
@@ -46,8 +46,9 @@ def convert_example(
     example: Example, shapes: Mapping[str, Dimensions] = {}, **options: Any
 ) -> _compiler.Module:
     """`shapes` take the place of the names of the example's `Dim`s."""
-    with state.watching(example.model) as changes:
+    with state.watching(example.model) as changes, attributes.watching(example.model) as changed:
         program = _export(example, example)
+    attributes.refuse_memory(example, changed)
     names = input_names(program)
     shapes = {**_dimension_names(example, names), **shapes}
     starts = {name: example.model.get_buffer(name) for name in changes.assigned}
@@ -67,7 +68,13 @@ def convert_example(
 def _export(example: Example, original: Example) -> torch.export.ExportedProgram:
     arguments = example.model, example.args, example.kwargs
     try:
-        with without_deprecations(), torch.no_grad(), detection.exportable(), noting_conditions(example):
+        with (
+            without_deprecations(),
+            torch.no_grad(),
+            detection.exportable(),
+            noting_conditions(example),
+            attributes.dropping_new(original.model),
+        ):
             return torch.export.export(*arguments, dynamic_shapes=example.dynamic_shapes, strict=False)
     except Error:
         raise

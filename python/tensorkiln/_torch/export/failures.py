@@ -16,6 +16,9 @@ _FOR_BRANCHES = (
     "or state what always holds with torch._check"
 )
 _FOR_SHAPES = "  hint: torch.export.Dim.AUTO leaves a size open as far as the model allows"
+_FOR_CACHES = (
+    "  hint: pass use_cache=False, or import the model with tensorkiln.from_transformers to generate text"
+)
 _FOR_SCRIPTS = (
     '  hint: torch.compile(model, backend="tensorkiln") runs the nn.Module that the script was made from'
 )
@@ -30,6 +33,8 @@ def explain(error: Exception, example: Example, is_script: bool) -> ModelError:
         problem, hints = "its Python code depends on the values in a tensor", [_FOR_BRANCHES]
     elif "Constraints violated" in problem:
         hints = [_FOR_SHAPES]
+    elif "transformers.cache_utils" in problem and "in output" in problem:
+        problem, hints = "it returns a cache object of transformers", [_FOR_CACHES]
     elif "`dynamic_shapes`" in problem:
         return ModelError(f"PyTorch cannot export the model: {problem}")
     notes = getattr(error, "__notes__", [])[:1] if is_script else _place_of(error)

@@ -81,7 +81,7 @@ class SmallSizes:
         key = tuple(sizes.values())
         if key not in self._verdicts:
             try:
-                self._verdicts[key] = _agree(self._run_program(sizes), self._run_model(sizes))
+                self._verdicts[key] = agree(self._run_program(sizes), self._run_model(sizes))
             except Exception:
                 self._verdicts[key] = None
         return self._verdicts[key]
@@ -90,14 +90,14 @@ class SmallSizes:
         model = self._example.model
         with self._example.trial(self._state()):
             args, kwargs = self._inputs(sizes)
-            return _copies([model(*args, **kwargs), self._state()])
+            return copies([model(*args, **kwargs), self._state()])
 
     def _run_program(self, sizes: Point) -> list[Any]:
         weights = {**self._program.state_dict, **self._program.constants}
         state = [weights[name] for name in self._updated]
         with self._example.trial(state):
             arguments = self._program._graph_module_flat_inputs(*self._inputs(sizes))
-            return _copies([self._program.graph_module(*arguments), state])
+            return copies([self._program.graph_module(*arguments), state])
 
     def _state(self) -> list[torch.Tensor]:
         places = (name.rpartition(".") for name in self._updated)
@@ -123,11 +123,11 @@ def _shrunk(leaf: Any, stand_in: Any, values: Point) -> Any:
     return leaf + torch.rand(leaf.shape).to(leaf)
 
 
-def _copies(results: Any) -> list[torch.Tensor]:
+def copies(results: Any) -> list[torch.Tensor]:
     return [torch.as_tensor(leaf).clone() for leaf in pytree.tree_leaves(results) if leaf is not None]
 
 
-def _agree(actual: list[torch.Tensor], expected: list[torch.Tensor]) -> bool:
+def agree(actual: list[torch.Tensor], expected: list[torch.Tensor]) -> bool:
     if [(x.shape, x.dtype) for x in actual] != [(x.shape, x.dtype) for x in expected]:
         return False
     return all(
