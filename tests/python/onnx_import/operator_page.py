@@ -95,6 +95,8 @@ def render():
         *(f"| {name} | {', '.join(map(str, opsets[name]))} | {score(name)} |" for name in supported),
         "\n## Not supported\n",
         ", ".join(name for name in opsets if name not in supported) + ".",
+        "\nThe domain `ai.onnx.ml`, which the models of scikit-learn use, is missing too.",
+        "[ONNX Runtime can run](onnx.md#operators-that-are-missing) nodes whose tensors are numeric.",
         "\n## Beyond the standard\n",
         "These are the other operators that ONNX Runtime runs on CPUs.",
         "[onnx.md](onnx.md#onnx-runtimes-own-operators) lists the forms that are refused.\n",
