@@ -8,7 +8,6 @@
 #include "runtime/float_environment.h"
 #include "runtime/lock.h"
 #include "support/cpus.h"
-#include "support/error.h"
 #include "support/signals.h"
 #include "support/threads.h"
 
@@ -69,20 +68,21 @@ int64_t startOfPart(int64_t total, int64_t parts, int64_t index) {
 Team::Team() : members_(std::make_unique<Member[]>(kMaxThreads)) {}
 
 void Team::gather(int threads, int cpus) {
-  threads_ = threads;
   wanted_.store(threads, std::memory_order_relaxed);
   oversubscribed_.store(threads > cpus, std::memory_order_relaxed);
-  for (; started_ < threads; ++started_) startWorker(started_);
-  wakeWorkers(threads);
+  while (started_ < threads && startWorker(started_)) ++started_;
+  threads_ = std::min(threads, started_);
+  wakeWorkers(threads_);
 }
 
-void Team::startWorker(int self) {
+bool Team::startWorker(int self) {
   const BlockedSignals blocked;
   try {
     const auto lock = lockAgainstFork();
     std::thread(&Team::serve, this, self).detach();
-  } catch (const std::system_error& error) {
-    throw DeviceError("cannot start thread {} of {}: {}", self + 1, threads_, error.what());
+    return true;
+  } catch (const std::system_error&) {
+    return false;
   }
 }
 

@@ -40,7 +40,7 @@ class Team {
   ~Team() = delete;
 
   /// Gets `threads` members spinning. `cpus` is how many can run at once.
-  /// Throws DeviceError if a thread cannot be started.
+  /// Where no more threads can be started, as under a container's limit, those that there are do the work.
   void gather(int threads, int cpus);
 
   /// Runs all tasks, and returns 0 or the fault that a kernel returned.
@@ -72,7 +72,7 @@ class Team {
   /// Additions to one counter take turns, and each waits for the line to cross the machine.
   static constexpr int kWorkersPerCounter = 8;
 
-  void startWorker(int self);
+  bool startWorker(int self);
   void wake(int worker);
   void wakeWorkers(int members);
   [[noreturn]] void serve(int self);

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <fstream>
 #include <limits>
@@ -76,6 +77,30 @@ std::vector<int> allowedCpus() {
   return cpus;
 }
 
+/// A load asks several times in a row. Later ones read it again, since a container's limit can be changed.
+int recentQuota() {
+  using Clock = std::chrono::steady_clock;
+  constexpr auto kShelfLife = std::chrono::milliseconds(10);
+  thread_local Clock::time_point expiry;
+  thread_local int quota = kUnlimited;
+  if (Clock::now() >= expiry) {
+    quota = cgroupCpuQuota().value_or(kUnlimited);
+    expiry = Clock::now() + kShelfLife;
+  }
+  return quota;
+}
+
+/// That takes a file for each CPU, so the answer is kept while the mask stays the same.
+int allowedCores() {
+  thread_local std::vector<int> counted;
+  thread_local int cores = 0;
+  if (std::vector<int> cpus = allowedCpus(); cpus != counted) {
+    cores = countCores(cpus);
+    counted = std::move(cpus);
+  }
+  return cores;
+}
+
 }  // namespace
 
 std::optional<int> cgroupCpuQuota(const std::string& root) {
@@ -91,7 +116,7 @@ std::optional<int> cgroupCpuQuota(const std::string& root) {
   return quota == kUnlimited ? std::nullopt : std::optional(quota);
 }
 
-int availableCpus() { return std::min<int>(allowedCpus().size(), cgroupCpuQuota().value_or(kUnlimited)); }
+int availableCpus() { return std::min<int>(allowedCpus().size(), recentQuota()); }
 
 int countCores(const std::vector<int>& cpus, const std::string& root) {
   std::set<int> cores;
@@ -107,7 +132,7 @@ int countCores(const std::vector<int>& cpus, const std::string& root) {
 
 int defaultThreads() {
   constexpr int kFewestCoresToStandAlone = 4;
-  const int cores = countCores(allowedCpus());
+  const int cores = allowedCores();
   return cores < kFewestCoresToStandAlone ? availableCpus() : std::min(cores, availableCpus());
 }
 

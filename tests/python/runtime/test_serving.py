@@ -298,6 +298,25 @@ def test_a_thousand_loads_leak_nothing(artifact):
     run_python(PRELUDE + LEAK_CHECK + program, artifact)
 
 
+def test_a_run_does_without_threads_that_cannot_be_started(artifact):
+    """A stack that fits no address space fails as a container's limit on threads does."""
+    program = """
+    def set_stack_size(size):
+        libc, attributes = ctypes.CDLL(None), ctypes.create_string_buffer(256)
+        libc.pthread_attr_init(attributes)
+        libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(size))
+        assert libc.pthread_setattr_default_np(attributes) == 0
+
+    large, alone = np.tile(x, (20, 1)), status("Threads")
+    expected = kiln.load(sys.argv[1], threads=1)(large, rows)
+    for stack, threads, workers in (2**60, 7, 0), (2**23, 3, 2), (2**60, 7, 2), (2**23, 7, 6):
+        set_stack_size(stack)
+        assert (kiln.load(sys.argv[1], threads=threads)(large, rows) == expected).all()
+        assert status("Threads") == alone + workers
+    """
+    run_python(PRELUDE + program, artifact)
+
+
 def test_running_out_of_memory_in_a_load_or_a_run_is_an_error(artifact):
     program = """
     large = np.tile(x, (200, 1))
