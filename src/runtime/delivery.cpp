@@ -30,6 +30,10 @@ void Delivery::findAllocations() {
     if (const auto* release = action.AsRelease()) loans_[release->buffer] = {};
     if (const auto* append = action.AsAppend()) loans_[append->buffer] = {};
     if (const auto* share = action.AsShare()) loans_[share->buffer] = loans_[share->source->buffer()] = {};
+    // A back end may keep its inputs, which only a block of our own outlives.
+    if (const auto* call = action.AsRunRegion()) {
+      for (const auto& input : call->inputs) loans_[input->address->buffer()] = {};
+    }
   }
 }
 

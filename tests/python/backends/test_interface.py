@@ -46,6 +46,21 @@ def test_a_fresh_process_finds_a_back_end_in_python(backend, loads, tmp_path):
     assert f'needs the back end "{backend}", which is written in Python' in said
 
 
+def test_an_input_that_is_kept_is_not_the_callers_array():
+    """That may be freed after the run."""
+    kept = []
+
+    def keep(call):
+        kept.append(call.inputs[0])
+        call.output(0)[...] = np.tanh(call.inputs[0])
+
+    name = register(claims=lambda _, node: node.operator == "tanh", load=lambda *_: keep)
+    model = kiln.compile(kiln.partition(build(lambda _, x: (y := x @ W, ops.tanh(y)), X), name))
+    outputs = model(X, out=[np.empty_like(X), np.empty_like(X)])
+    assert_matches([*kept, *outputs], [X @ W, X @ W, np.tanh(X @ W)])
+    assert not np.shares_memory(kept[0], outputs[0])
+
+
 def test_a_class_that_cannot_be_imported_must_be_registered(tmp_path):
     kiln.compile(kiln.partition(dense(), register())).save(tmp_path / "model.so")
     said = python("-m", "tensorkiln", "run", tmp_path / "model.so", status=1).stderr
