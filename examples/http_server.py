@@ -14,6 +14,7 @@ import asyncio
 import contextlib
 import json
 import socket
+import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -109,8 +110,6 @@ class Batcher:
             {name: np.concatenate([j.inputs[name] for j in batch]) for name in batch[0].inputs}
         )
         ends = np.cumsum([job.rows for job in batch])
-        if any(len(output) != ends[-1] for output in outputs.values()):
-            raise ValueError("the outputs cannot be shared out, as they have other rows than the inputs")
         return [
             {name: output[end - job.rows : end] for name, output in outputs.items()}
             for job, end in zip(batch, ends, strict=True)
@@ -144,8 +143,10 @@ def read_inputs(body: bytes, is_json: bool, ports: Sequence[kiln.Port], max_rows
     return inputs
 
 
-def make_app(run: Run, ports: Sequence[kiln.Port], max_rows: int, max_waiting: int = 256) -> web.Application:
-    batcher = Batcher(run, max_rows, max_waiting)
+def make_app(
+    run: Run, ports: Sequence[kiln.Port], max_rows: int, max_waiting: int = 256, joins: bool = True
+) -> web.Application:
+    batcher = Batcher(run, max_rows if joins else 1, max_waiting)
 
     async def handle(request: web.Request) -> web.Response:
         is_json = request.content_type == "application/json"
@@ -175,11 +176,29 @@ def make_app(run: Run, ports: Sequence[kiln.Port], max_rows: int, max_waiting: i
     return app
 
 
+def batch_of(port: kiln.Port) -> str | None:
+    return port.shape[0] if port.shape and isinstance(port.shape[0], str) else None
+
+
+def batched_inputs(model: kiln.Model) -> list[kiln.Port]:
+    """Any other keeps its default, as weights do that an exporter has listed as inputs."""
+    return [port for port in model.inputs if batch_of(port) or not port.has_default]
+
+
+def keeps_rows(model: kiln.Model) -> bool:
+    """Whether the outputs have the inputs' rows. Counting cannot tell, as the numbers may agree by chance."""
+    inputs = batched_inputs(model)
+    batches = {batch_of(port) for port in inputs}
+    return all(
+        batch_of(port) in batches and batches.isdisjoint(port.shape[1:]) for port in (*inputs, *model.outputs)
+    )
+
+
 def runner_of(model: kiln.Model) -> Run:
     if model.state:
         raise kiln.InputError("requests cannot share a model that has state")
-    for port in (*model.inputs, *model.outputs):
-        if not port.shape or not isinstance(port.shape[0], str):
+    for port in (*batched_inputs(model), *model.outputs):
+        if batch_of(port) is None:
             raise kiln.InputError(f'the first axis of "{port.name}" must be symbolic: compile with shapes=')
     names = [port.name for port in model.outputs]
     return lambda inputs: dict(zip(names, model.run(inputs), strict=True))
@@ -196,10 +215,13 @@ def main() -> None:
 
     try:
         model = kiln.load(arguments.model, threads=arguments.threads)
-        app = make_app(runner_of(model), model.inputs, arguments.max_rows)
+        joins = keeps_rows(model)
+        app = make_app(runner_of(model), batched_inputs(model), arguments.max_rows, joins=joins)
         listener = socket.create_server((arguments.host, arguments.port))
     except (kiln.Error, OSError, OverflowError) as error:
         raise SystemExit(f"error: {error}") from None
+    if not joins:
+        print("note: the outputs may have other rows than the inputs, so requests run alone", file=sys.stderr)
     print(f"serving on http://{arguments.host}:{listener.getsockname()[1]}/run", flush=True)
     web.run_app(app, sock=listener, print=None)
 

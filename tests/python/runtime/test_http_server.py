@@ -57,7 +57,8 @@ class Held:
             return submit(batcher, inputs)
 
         monkeypatch.setattr(http_server.Batcher, "submit", count_and_submit)
-        self.app = http_server.make_app(run_once_released, model.inputs, max_rows, max_waiting)
+        joins = http_server.keeps_rows(model)
+        self.app = http_server.make_app(run_once_released, model.inputs, max_rows, max_waiting, joins)
 
     def together(self, bodies):
         """Each body's status and answer. They arrive in this order."""
@@ -143,7 +144,9 @@ def test_models_that_cannot_be_batched_are_refused():
         http_server.runner_of(stateful.CASES["newest first"].compile())
 
 
-def test_the_script(model, tmp_path):
+@contextlib.contextmanager
+def served(model, tmp_path):
+    """Gives a function that posts a request to the script."""
     model.save(tmp_path / "model.so")
     command = [sys.executable, http_server.__file__, tmp_path / "model.so", "--port", "0"]
     environment = os.environ | {"PYTHONPATH": str(BUILD / "python")}
@@ -151,11 +154,37 @@ def test_the_script(model, tmp_path):
         try:
             port = re.fullmatch(r"serving on http://127\.0\.0\.1:(\d+)/run\n", server.stdout.readline())[1]
             with contextlib.closing(http.client.HTTPConnection("127.0.0.1", int(port), timeout=60)) as client:
-                client.request(
-                    "POST", "/run", json.dumps(request([2, 0])), {"Content-Type": "application/json"}
-                )
-                response = client.getresponse()
-                assert (response.status, json.load(response)) == answer([2, 0])
+
+                def post(inputs):
+                    client.request("POST", "/run", json.dumps(inputs), {"Content-Type": "application/json"})
+                    response = client.getresponse()
+                    return response.status, json.load(response)
+
+                yield post
         finally:
             server.terminate()
     assert server.returncode == 0
+
+
+def test_the_script(model, tmp_path):
+    with served(model, tmp_path) as post:
+        assert post(request([2, 0])) == answer([2, 0])
+
+
+def test_an_input_with_a_default_needs_no_batch(tmp_path):
+    listed = "(float[batch, 2] x, float[2] bias = {1, 2}) => (float[] y) { y = Add(x, bias) }"
+    model = kiln.compile(parse(listed))
+    assert model.inputs[1].has_default and http_server.keeps_rows(model)
+    with served(model, tmp_path) as post:
+        assert post({"x": [[10, 20]]}) == (200, {"y": [[11, 22]]})
+
+
+@pytest.mark.parametrize(
+    "body", ["y = Transpose(ids)", "t = Transpose(ids) y = MatMul(ids, t)", "y = Unique(ids)"]
+)
+def test_requests_run_alone_if_the_outputs_may_have_other_rows(body, monkeypatch):
+    """Two requests of two columns give two rows, which are not one for each."""
+    model = kiln.compile(parse(f"(int64[batch, length] ids, float[batch, 1] gain) => (y) {{ {body} }}"))
+    requests = [request([1, 1]), request([3, 3])]
+    expected = [(200, {"y": model(**each).tolist()}) for each in requests]
+    assert Held(model, monkeypatch).together([{"json": each} for each in requests]) == expected
