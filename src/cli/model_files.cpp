@@ -27,7 +27,8 @@ ir::Module importTransformers(const std::string& name, const frontend::ImportOpt
     if (file.path().extension() != ".so" && file.path().extension() != ".kiln")
       ProtectedFiles::add(file.path());
   }
-  return needPython(python, fmt::format("read {} as a model of transformers", quote(name)))
+  const char* remark = std::filesystem::exists(name, ignored) ? "" : ", which is no file here,";
+  return needPython(python, fmt::format("read {}{} as a model of transformers", quote(name), remark))
       .readTransformers(name);
 }
 
@@ -40,8 +41,11 @@ bool isOfTransformers(const std::string& path) {
     if (hasExtension(path, extension)) return false;
   }
   const size_t slash = path.find('/');
-  return slash != std::string::npos && isHubWord(path.substr(0, slash)) &&
-         isHubWord(path.substr(slash + 1)) && !std::filesystem::exists(path.substr(0, slash), ignored);
+  const std::string first = path.substr(0, slash);
+  if (!isHubWord(first) || std::filesystem::exists(std::filesystem::symlink_status(first, ignored)))
+    return false;
+  // The hub's oldest names have no owner. None of those has a dot, as most mistyped files do.
+  return slash == std::string::npos ? path.find('.') == std::string::npos : isHubWord(path.substr(slash + 1));
 }
 
 std::string nameAfter(const std::string& model, const std::string& extension) {

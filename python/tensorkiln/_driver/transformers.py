@@ -35,5 +35,11 @@ def from_transformers(model: object, *, tokenizer: object = None) -> Module:
 
 
 def import_named(name: bytes) -> _compiler.Module:
-    """For the command."""
-    return from_transformers(os.fsdecode(name))._graph
+    """For the command, where the name may be that of a file, mistyped."""
+    text = os.fsdecode(name)
+    try:
+        return from_transformers(text)._graph
+    except DeviceError as error:
+        if os.path.exists(text):
+            raise
+        raise DeviceError(f'"{text}" is no file here. To look for it on the hub, {error}') from None
