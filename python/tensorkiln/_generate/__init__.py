@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,13 +13,15 @@ from .._model.state import State
 from .._support.arguments import integer
 from .._support.errors import InputError, warn
 from . import prompts
-from .choosing import Rules, Sampler
+from .choosing import Sampler
 from .decoding import Decoding
+from .rules import Rules
 from .steps import Steps
 from .text import Text
 
 _MAX_COUNT = 2**31 - 1
 _USUAL_GUESSES = 8
+_warned: weakref.WeakSet[Model] = weakref.WeakSet()
 
 
 def generate(
@@ -59,19 +62,29 @@ def generate(
         prompt_lookup = _USUAL_GUESSES * prompt_lookup
     guesses = integer(prompt_lookup, "prompt_lookup", 0, 1024)
     stops = _stop_tokens(settings.get("eos_token_id", []) if stop_tokens is None else stop_tokens, words)
-    rules = Rules(settings, stops, repetition_penalty)
 
     steps = Steps(model, state)
     if guesses and not steps.can_go_back():
         warn("prompt lookup is off, because this model's state cannot be cut back after a wrong guess")
         guesses = 0
     starts = prompts.read(prompt, steps, settings, words, raw=bool(raw), language=language, task=task)
+    rules = Rules(settings, stops, repetition_penalty, starts[0].source_tokens())
+    _warn_of_unfollowed(model, settings.get("unfollowed", []))
     runs = [Decoding(start, steps, rules, sampler, count, guesses, settings) for start in starts]
     tokens = itertools.chain.from_iterable(runs)
     if not (prompts.is_text(prompt) if text is None else text):
         return (token for token in tokens)
     goes_on = steps.source is None and not prompts.is_chat(prompt, words, bool(raw))
     return words.stream((token for token in tokens if token not in stops), starts[0].tokens * goes_on)
+
+
+def _warn_of_unfollowed(model: Model, names: list[str]) -> None:
+    if names and model not in _warned:
+        _warned.add(model)
+        warn(
+            f"generate does not follow the model's {', '.join(names)}, "
+            "so its tokens may differ from those of transformers"
+        )
 
 
 def _stop_tokens(given: object, words: Text) -> frozenset[int]:

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._support.errors import InputError, warn
-from .choosing import Rules, Sampler
+from .choosing import Sampler
 from .prompts import Start
+from .rules import Rules
 from .steps import Steps
 
 # For a model without a limit, which might never give a stop token.

@@ -22,6 +22,13 @@ class Start:
     languages: Sequence[int] = ()
     """If there are any, the likeliest of them takes the place of the second token."""
 
+    def source_tokens(self) -> list[int]:
+        """The encoder's, or without one the prompt's. Sound has none."""
+        if self.source is None:
+            return self.tokens
+        tokens: list[int] = self.source[0].tolist() if self.source.ndim == 2 else []
+        return tokens
+
     def begin(self, steps: Steps) -> list[int]:
         """The decoder's prompt, of which `steps` may already have been given a part."""
         tokens = list(self.tokens)

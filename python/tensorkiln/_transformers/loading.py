@@ -14,10 +14,26 @@ from .._support.errors import InputError, ModelError, warn
 
 # What `generate` follows of a model's generation settings.
 _SETTINGS = """
-    bad_words_ids begin_suppress_tokens decoder_start_token_id eos_token_id forced_bos_token_id
+    bad_words_ids begin_suppress_tokens decoder_start_token_id encoder_no_repeat_ngram_size
+    encoder_repetition_penalty eos_token_id exponential_decay_length_penalty forced_bos_token_id
     forced_decoder_ids forced_eos_token_id lang_to_id language min_length min_new_tokens no_repeat_ngram_size
-    no_timestamps_token_id repetition_penalty suppress_tokens task task_to_id
+    no_timestamps_token_id remove_invalid_values repetition_penalty sequence_bias suppress_tokens task
+    task_to_id
 """
+# The others that change which tokens transformers finds likeliest, with the value at which they do not.
+_UNFOLLOWED: dict[str, object] = {
+    "constraints": [],
+    "dola_layers": None,
+    "force_words_ids": [],
+    "guidance_scale": 1,
+    "no_speech_threshold": None,
+    "num_beams": 1,
+    "penalty_alpha": 0,
+    "return_timestamps": False,
+    "stop_strings": [],
+    "token_healing": False,
+    "watermarking_config": None,
+}
 _LIMITS = "max_target_positions", "max_position_embeddings", "max_seq_len"
 
 
@@ -38,7 +54,8 @@ def load_model(source: object) -> Any:
         options = {"dtype": torch.float32, "attn_implementation": "eager", "trust_remote_code": False}
         model, report = _class_for(config).from_pretrained(name, output_loading_info=True, **options)
     except Exception as error:  # The hub, the files' readers and each model have errors of their own.
-        raise ModelError(f'transformers cannot load "{name}": {error}') from error
+        remark = "" if os.path.exists(name) else ", which is no file here, from the hub"
+        raise ModelError(f'transformers cannot load "{name}"{remark}: {error}') from error
     if missing := sorted(report["missing_keys"]):
         raise ModelError(
             f'"{name}" lacks {len(missing)} weights of a {type(model).__name__}, such as {missing[0]}'
@@ -87,7 +104,7 @@ def _fixed_rope(module: Any, kind: str, layer_type: str | None, limits: list[int
 
 def describe(model: Any, tokenizer: Any, limit: int | None) -> dict[str, str]:
     """The module's metadata."""
-    settings = {name: getattr(model.generation_config, name, None) for name in _SETTINGS.split()}
+    settings = _settings_of(model.generation_config)
     settings["max_length"] = limit
     if model.config.is_encoder_decoder and settings["decoder_start_token_id"] is None:
         settings["decoder_start_token_id"] = model.generation_config.bos_token_id
@@ -106,6 +123,18 @@ def describe(model: Any, tokenizer: Any, limit: int | None) -> dict[str, str]:
         {name: value for name, value in settings.items() if value is not None}
     )
     return metadata
+
+
+def _settings_of(config: Any) -> dict[str, Any]:
+    settings = {name: getattr(config, name, None) for name in _SETTINGS.split()}
+    if biases := settings["sequence_bias"]:
+        # A dictionary, or a list of pairs of which the last for a sequence counts.
+        pairs = biases.items() if isinstance(biases, dict) else biases
+        settings["sequence_bias"] = list({tuple(map(int, ids)): float(bias) for ids, bias in pairs}.items())
+    settings["unfollowed"] = [
+        name for name, idle in _UNFOLLOWED.items() if getattr(config, name, None) not in (None, idle)
+    ] or None
+    return settings
 
 
 def _given_tokenizer(tokenizer: Any) -> Any:

@@ -1,22 +1,27 @@
 """generate, against transformers' own."""
 
+import copy
 import json
 import subprocess
 import sys
 import wave
 
 import numpy as np
+import onnx
 import pytest
 import tokenizers
 import torch
 import transformers
 
 import tensorkiln as kiln
+from helpers import tiny_models
+from helpers.commands import run_kiln
 from helpers.language_models import VOCABULARY, make_model, make_tokenizer, some_ids
 from helpers.paths import BUILD
 from tensorkiln._generate import choosing, steps
 from tensorkiln._generate.choosing import Sampler
 from tensorkiln._generate.text import Text
+from tensorkiln._transformers import loading
 
 PROMPT = some_ids(1, 9)
 
@@ -128,6 +133,14 @@ def test_no_guesses_go_into_a_state_that_cannot_be_cut_back(caplog):
     assert actual == tokens[5:] and "prompt lookup is off" in caplog.text
 
 
+def give_settings(monkeypatch, reference, settings):
+    """Every model gets the metadata that an import with these settings would write."""
+    changed = copy.deepcopy(reference)
+    changed.generation_config.update(**settings)
+    metadata = loading.describe(changed, None, 64)
+    monkeypatch.setattr(kiln.Model, "metadata", property(lambda _: metadata))
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -139,14 +152,48 @@ def test_no_guesses_go_into_a_state_that_cannot_be_cut_back(caplog):
         lambda plain: {"bad_words_ids": [plain[2:4], plain[8:9]]},
         lambda plain: {"eos_token_id": plain[2], "min_new_tokens": 6},
         lambda plain: {"eos_token_id": plain[2], "min_length": 12},
+        lambda plain: {"sequence_bias": [[plain[:1], -1.0], [plain[:1], -9.0], [[7], 1.5], [[7, 8], 20.0]]},
+        lambda plain: {"sequence_bias": {tuple(plain[2:5]): -np.inf, (*PROMPT[0].tolist(), plain[0]): 1.0}},
+        {"encoder_repetition_penalty": 1.7},
+        {"encoder_repetition_penalty": 0.3, "repetition_penalty": 1.2},
+        {"encoder_no_repeat_ngram_size": 1},
+        {"encoder_no_repeat_ngram_size": 2, "encoder_repetition_penalty": 9.0},
+        {"encoder_no_repeat_ngram_size": 3, "encoder_repetition_penalty": 9.0, "no_repeat_ngram_size": 2},
+        lambda plain: {
+            "exponential_decay_length_penalty": (3, 1.2),
+            "eos_token_id": [2, *PROMPT[0, :2].tolist()],
+        },
+        {"sequence_bias": [[[7, 8], np.inf], [[7], 2.0]], "remove_invalid_values": True},
     ],
 )
 def test_the_models_settings_hold(reference, model, monkeypatch, settings):
     plain = their_tokens(reference, count=50)
     settings = settings(plain) if callable(settings) else settings
-    changed = {**json.loads(model.metadata["generation"]), **settings}
-    monkeypatch.setattr(kiln.Model, "metadata", property(lambda _: {"generation": json.dumps(changed)}))
+    give_settings(monkeypatch, reference, settings)
     assert ours(model, count=50) == their_tokens(reference, count=50, **settings) != plain
+
+
+def test_settings_that_are_not_followed_are_named_once(reference, model, monkeypatch, caplog):
+    give_settings(monkeypatch, reference, {"num_beams": 1, "guidance_scale": 1.0})
+    plain = ours(model)
+    assert caplog.text == ""
+    give_settings(monkeypatch, reference, {"num_beams": 4, "stop_strings": ["."]})
+    assert ours(model) == ours(model) == plain
+    assert caplog.text.count("does not follow the model's num_beams, stop_strings,") == 1
+
+
+def test_every_setting_of_transformers_is_accounted_for():
+    """A new one must be followed, be warned of, or be added here."""
+    left_to_options = """do_sample temperature top_k top_p min_p top_h typical_p epsilon_cutoff eta_cutoff
+        max_length max_new_tokens max_time num_return_sequences"""
+    only_for_beams = "early_stopping length_penalty diversity_penalty num_beam_groups low_memory"
+    changes_no_token = """use_mtp use_cache cache_implementation cache_config max_cache_len renormalize_logits
+        return_dict_in_generate pad_token_id bos_token_id is_assistant num_assistant_tokens speculation_type
+        num_assistant_tokens_schedule prompt_lookup_num_tokens max_matching_ngram_size target_lookbehind
+        compile_config disable_compile continuous_batching_config prefill_chunk_size transformers_version"""
+    known = f"{loading._SETTINGS} {left_to_options} {only_for_beams} {changes_no_token}".split()
+    others = vars(transformers.GenerationConfig()).keys() - {*known, *loading._UNFOLLOWED}
+    assert [name for name in others if not name.startswith(("_", "output_", "assistant_"))] == []
 
 
 def test_a_seed_repeats(model):
@@ -286,6 +333,20 @@ def test_the_command(model, tmp_path):
     assert result.returncode == 1 and result.stderr.startswith("error: the prompt has")
 
 
+def test_the_command_takes_a_bare_word_for_a_name_on_the_hub(tmp_path, monkeypatch):
+    """The native command cannot read such a model, and says what it took the name for."""
+    monkeypatch.chdir(tmp_path)
+    for name in "gpt2", "t5-small", "openai/whisper-tiny":
+        assert (
+            "which is no file here, as a model of transformers" in run_kiln("compile", name, status=1).stderr
+        )
+    for name in "model.bin", "./gpt2":
+        assert "No such file" in run_kiln("compile", name, status=1).stderr
+    onnx.save(tiny_models.dense(), "gpt2")
+    run_kiln("compile", "gpt2")
+    assert kiln.load("gpt2.so").inputs[0].name == "x"
+
+
 @pytest.mark.long
 def test_the_command_compiles_a_folder(reference, tokenizer, model, tmp_path):
     for part in reference, tokenizer:
@@ -305,11 +366,14 @@ def test_the_command_compiles_a_folder(reference, tokenizer, model, tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["t5", "bart"])
-def test_an_encoder_takes_the_prompt(kind):
+def test_an_encoder_takes_the_prompt(kind, monkeypatch):
     reference = make_model(kind)
     reference.generation_config.forced_bos_token_id = 5 if kind == "bart" else None
     model = kiln.compile(kiln.from_transformers(reference))
     assert ours(model) == ours(model, prompt_lookup=True) == their_tokens(reference)
+    settings = {"encoder_no_repeat_ngram_size": 2, "encoder_repetition_penalty": 9.0}
+    give_settings(monkeypatch, reference, settings)
+    assert ours(model) == their_tokens(reference, **settings) != their_tokens(reference)
 
 
 @pytest.mark.long
