@@ -15,6 +15,7 @@ from .. import _compiler
 from .._module import Module
 from .._support.errors import InputError
 from .blocks import BITS, quantize_weights
+from .defaults import fix_default_weights
 from .layers import survey
 from .plan import make_plan
 from .report import Report, describe
@@ -41,6 +42,8 @@ def quantize(
     `samples` are typical inputs: an iterable of dictionaries as `Model.run` takes them, of arrays for a model
     with one input, or of .npy and .npz files.
 
+    Inputs with defaults that serve as weights become constants, unless a sample gives them other values.
+
     The logger "tensorkiln" is told the error and what stayed in float. Its record's `report` has the details.
     """
     result, report = quantize_and_report(module, samples, tolerance, weights)
@@ -63,11 +66,11 @@ def quantize_and_report(
     limit = None if tolerance is None else float(tolerance)
 
     def work() -> tuple[Module, Report]:
-        given = [] if samples is None else read_samples(module, samples)
+        fixed, given = fix_default_weights(module, [] if samples is None else read_samples(module, samples))
         if weights is not None:
-            return quantize_weights(module, weights, given)
-        judge = Judge(module, given)
-        plan = make_plan(survey(module), given)
+            return quantize_weights(fixed, weights, given)
+        judge = Judge(fixed, given)
+        plan = make_plan(survey(fixed), given)
         outcome = meet_tolerance(plan, judge, math.inf if limit is None else limit)
         return outcome.module, describe(plan, outcome, len(given), limit)
 

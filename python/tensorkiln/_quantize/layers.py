@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,6 +16,13 @@ from .._module import Module
 from .._support.arrays import Array, convert_outputs
 
 Kind = Literal["conv", "matmul", "conv_transpose", "lookup"]
+KINDS: dict[str, Kind] = {
+    "conv": "conv",
+    "conv_transpose": "conv_transpose",
+    "matmul": "matmul",
+    "widening_matmul": "matmul",
+    "gather": "lookup",
+}
 
 # More products of an unsigned byte and a signed one might overflow int32.
 _MOST_TERMS = (2**31 - 1) // (255 * 128)
@@ -113,14 +120,7 @@ def uses_of(node: _compiler.Node) -> Iterator[tuple[_compiler.Value, str]]:
 
 
 def _as_layer(builder: _compiler.Builder, node: _compiler.Node, position: int) -> Layer | None:
-    kinds: dict[str, Kind] = {
-        "conv": "conv",
-        "conv_transpose": "conv_transpose",
-        "matmul": "matmul",
-        "widening_matmul": "matmul",
-        "gather": "lookup",
-    }
-    kind = kinds.get(node.operator)
+    kind = KINDS.get(node.operator)
     if kind is None or not is_float(node.outputs[0].dtype):
         return None
     for side in {"matmul": (1, 0), "lookup": (0,)}.get(kind, (1,)):
@@ -128,7 +128,7 @@ def _as_layer(builder: _compiler.Builder, node: _compiler.Node, position: int) -
         weights = _elements_of(builder, source)
         if weights is None or data.is_constant:
             continue
-        if kind == "lookup" and not (_is_large_table(weights) and node.attributes["axis"] % 2 == 0):
+        if kind == "lookup" and not (is_large_table(weights.shape) and node.attributes["axis"] % 2 == 0):
             return None
         is_mirrored = kind == "matmul" and side == 0
         if is_mirrored and weights.ndim > 1:
@@ -141,8 +141,11 @@ def _as_layer(builder: _compiler.Builder, node: _compiler.Node, position: int) -
     return None
 
 
-def _is_large_table(weights: Array) -> bool:
-    return weights.ndim == 2 and weights.size >= _LEAST_TABLE and weights.shape[1] >= _LEAST_ROW
+def is_large_table(shape: Sequence[object]) -> bool:
+    match shape:
+        case [int(rows), int(columns)]:
+            return rows * columns >= _LEAST_TABLE and columns >= _LEAST_ROW
+    return False
 
 
 def _elements_of(builder: _compiler.Builder, value: _compiler.Value) -> Array | None:

@@ -43,7 +43,7 @@ class Report(NamedTuple):
 
     def text(self) -> str:
         if not self.layers:
-            return "nothing was quantised: no convolution, matrix product or large table has float weights"
+            return "nothing was quantised: no convolution, product or large table has constant float weights"
         counts = {
             "calibrated": sum(layer.activations == "calibrated" for layer in self.layers),
             "dynamic": sum(layer.activations == "dynamic" for layer in self.layers),
