@@ -18,6 +18,21 @@ _KOKORO_CUTS = (
     "/decoder/decoder/generator/m_source/l_sin_gen/Transpose_3_output_0",
     "/decoder/decoder/generator/STFT_output_0",
 )
+# All that is rounded to bytes. One byte near a tie may go either way, and later layers would spread that.
+# From equal floats the bytes must be equal, so each part is held to the limit of a float model.
+_MINILM_CUTS = (
+    "/embeddings/LayerNorm/Add_1_output_0",
+    *(
+        f"/encoder/layer.{layer}/{name}_output_0"
+        for layer in range(6)
+        for name in (
+            "attention/self/Reshape_3",
+            "attention/output/LayerNorm/Add_1",
+            "intermediate/intermediate_act_fn/Mul_1",
+            "output/LayerNorm/Add_1",
+        )
+    ),
+)[:-1]  # The last layer's result is the output.
 
 
 @dataclass(frozen=True)
@@ -54,7 +69,7 @@ def _exported(name: str, export: Callable[[Path], None], feeds: Callable[[], inp
 
 CATALOG = {
     "minilm": Entry(_minilm, inputs.minilm),
-    "minilm_quantized": Entry(partial(_minilm, "model_quantized"), inputs.minilm, checks.QUANTISED),
+    "minilm_quantized": Entry(partial(_minilm, "model_quantized"), inputs.minilm, cuts=_MINILM_CUTS),
     "minilm_optimized": _converted_minilm("minilm_optimized", make.optimise_minilm),
     "minilm_4bit": _converted_minilm("minilm_4bit", make.quantise_to_4_bits),
     "piper": Entry(partial(from_hub, *inputs.PIPER), inputs.piper),

@@ -1,5 +1,6 @@
 """What it means for a model's outputs to match ONNX Runtime's."""
 
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,18 +51,22 @@ def cut(path: Path, tensors: tuple[str, ...], feed: Arrays) -> tuple[Path, Array
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors)
         onnx.save(model, draft)
 
-    exposed = made(f"{path.stem}-exposed.onnx", expose)
+    exposed = made(f"{path.stem}-exposed-{_digest(tensors)}.onnx", expose)
     values = onnxruntime_runner(exposed, 0)(feed)[-len(tensors) :]
     given = {f"{name}.given": value for name, value in zip(tensors, values, strict=True)}
+    shapes = [[size if size <= 2 else None for size in value.shape] for value in values]
 
     def sever(draft: Path) -> None:
         model = onnx.load(exposed)
         for node in model.graph.node:
             node.input[:] = [f"{name}.given" if name in tensors else name for name in node.input]
-        for name, value in given.items():
+        for (name, value), shape in zip(given.items(), shapes, strict=True):
             dtype = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
-            shape = [size if size <= 2 else None for size in value.shape]
             model.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, shape))
         onnx.save(model, draft)
 
-    return made(f"{path.stem}-cut.onnx", sever), feed | given
+    return made(f"{path.stem}-cut-{_digest((tensors, shapes))}.onnx", sever), feed | given
+
+
+def _digest(recipe: object) -> str:
+    return f"{zlib.crc32(repr(recipe).encode()):08x}"

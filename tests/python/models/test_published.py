@@ -58,3 +58,9 @@ def test_a_cut_model_reads_the_values_that_it_is_given(benchmark, tmp_path):
     path, feed = checks.cut(tmp_path / "parts.onnx", ("t",), {"x": x})
     y, t = tensorkiln.compile(path).run(feed | {"x": 2 * x})
     np.testing.assert_array_equal([y, t], [abs(x), -2 * x])
+
+
+def test_a_cut_model_follows_the_sizes_of_each_feed(benchmark, monkeypatch):
+    monkeypatch.setitem(FEEDS, "3", {"x": tiny_models.dense_input(1)})
+    model = parse("(float[n, 4] x) => (y) { t = Neg(x) y = Abs(t) }")
+    assert not benchmark({"parts": model}, "--rounds", "0", cuts=("t",))[0]
