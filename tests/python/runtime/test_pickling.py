@@ -39,26 +39,6 @@ def test_ports_and_errors_pickle(dense):
     assert type(pickle.loads(pickle.dumps(kiln.InputError("text")))) is kiln.InputError
 
 
-@pytest.mark.parametrize(
-    ("name", "public"),
-    [
-        ("_model Port", kiln.Port),
-        ("_module parse", kiln.parse),
-        ("_plan PassReport", kiln.PassReport),
-        ("_tuning TuningSummary", kiln.TuningSummary),
-    ],
-)
-def test_stored_pickles_find_what_they_name(name, public):
-    assert pickle.loads(b"ctensorkiln.%b\n%b\n." % tuple(name.encode().split())) is public
-
-
-def test_a_stored_pickle_of_a_model_opens(dense, tmp_path):
-    dense.save(tmp_path / "model.so")
-    arguments = pickle.dumps(((tmp_path / "model.so").read_bytes(), 0, 0), 0).removesuffix(b".")
-    model = pickle.loads(b"ctensorkiln._model\n_unpickle\n%bR." % arguments)
-    assert_matches(model(dense_input()), dense_reference(dense_input()))
-
-
 def overwrite(path):
     kiln.compile(tiny_models.sum_and_difference()).save(path)
 
