@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <map>
-#include <ranges>
 
 #include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
 #include "passes/attention/element.h"
+#include "passes/common/views.h"
 
 namespace kiln::passes {
 namespace {
@@ -18,17 +18,10 @@ constexpr size_t kMostKeyViews = 12;
 /// The views of a tensor, taken again of what it was before a step that does the same to each element.
 /// `sourceOf` gives that, or null if the node is no such step.
 Value beforeStep(Builder& builder, const Value& tensor, const std::function<Value(const Node&)>& sourceOf) {
-  std::vector<const Node*> views;
-  const Node* node = builder.producer(tensor);
-  for (; node != nullptr && node->is(Trait::View) && views.size() < kMostKeyViews;
-       node = builder.producer(node->inputs[0])) {
-    views.push_back(node);
-  }
-  Value source = node != nullptr ? sourceOf(*node) : nullptr;
-  if (!source) return tensor;
-  for (const Node* view : std::views::reverse(views))
-    source = builder.add(*view->op, {source}, view->attributes);
-  return source;
+  ViewChain chain(builder, tensor);
+  const Node* node = builder.producer(chain.source);
+  chain.source = node != nullptr ? sourceOf(*node) : nullptr;
+  return chain.source ? chain.replay(builder) : tensor;
 }
 
 Value beforeWidening(Builder& builder, const Value& tensor) {
