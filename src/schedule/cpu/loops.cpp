@@ -14,7 +14,7 @@
 #include <algorithm>
 
 #include "schedule/cpu/lookups.h"
-#include "schedule/cpu/packing.h"
+#include "schedule/cpu/loop_plan.h"
 #include "schedule/cpu/schedules.h"
 #include "schedule/cpu/transposing.h"
 #include "schedule/emitter.h"
@@ -33,8 +33,6 @@ constexpr int64_t kPieceElements = 4096;
 constexpr int64_t kTransposingPieceElements = 128;
 /// Vectors across several reductions side by side are made this much wider, to hide the latency of adding.
 constexpr int kReductionWidening = 4;
-/// In accesses of one vector.
-constexpr double kLongFormulaCost = 16;
 /// With so many in a loop, the whole ones get code of their own.
 constexpr int64_t kFewestVectorsWithoutMask = 4;
 
@@ -83,153 +81,51 @@ ir::Scalar withReciprocalSum(const ir::Scalar& node) {
   return isSoftmax ? power * (ir::constant(node.dtype(), 1) / sum) : node;
 }
 
-/// Makes constants contiguous along each reduction whose other loads already are.
-ir::Scalar alignWithReductions(const ir::Scalar& body, const Layouts& layouts, int lanes) {
-  sym::Exprs axes;
-  visit(body, [&](const ir::Scalar& reduction) {
-    if (reduction->kind != Kind::Reduce) return;
-    visit(reduction, [&](const ir::Scalar& node) {
-      if (node->kind != Kind::Load || node->tensor->constant) return;
-      const sym::Expr offset = layouts[node->tensor].offsetOf(node->indices);
-      std::ranges::copy_if(reduction->indices, std::back_inserter(axes), [&](const sym::Expr& axis) {
-        return sym::strideOf(offset, axis) == sym::Expr(1) && 2 * typical(sym::extentOf(axis)) >= lanes;
-      });
-    });
-  });
-  return axes.empty() ? body : alignConstants(body, axes.back());
-}
-
 class LoopNest {
  public:
-  LoopNest(KernelWriter& writer, const Group& group)
-      : w_(writer), group_(group), lanes_(lanesFor(group.body, group.result->type.dtype, writer.machine())) {
-    const sym::Expr stored = writer.layouts()[group.result].offsetOf(group.position);
-    sym::Exprs axes = group.axes;
-    std::ranges::stable_sort(axes, std::greater(), [&](const sym::Expr& axis) {
-      return sym::extentOf(axis) == 1 ? INT64_MAX : typical(sym::strideOf(stored, axis).value_or(1));
-    });
-    group_.body = readFromPanels(writer.plan(), group.body);
-    if (!axes.empty()) group_.body = alignConstants(group_.body, axes.back());
-    group_.body = alignWithReductions(group_.body, writer.layouts(), lanes_);
-    probes_ = probe(group_.body, writer.layouts());
-    probes_.push_back({stored});
-    divideAxes(axes);
-  }
+  LoopNest(KernelWriter& writer, const Group& group) : w_(writer), nest_(planLoops(writer, group)) {}
 
   std::string write() {
-    if (reduces_ || !(writeTransposing(w_, group_, outer_, lanes_) || writeAcrossShortRows()))
+    if (nest_.reduces ||
+        !(writeTransposing(w_, nest_.group, nest_.outer, nest_.lanes) || writeAcrossShortRows()))
       writeCheapest();
-    const std::string_view kind = !reduces_ ? "elementwise" : innerAxes_.empty() ? "reduction" : "rows";
+    const std::string_view kind = !nest_.reduces            ? "elementwise"
+                                  : nest_.innerAxes.empty() ? "reduction"
+                                                            : "rows";
     return fmt::format("{} {}", kind,
-                       ir::Type{group_.result->type.dtype, sym::extentsOf(group_.axes)}.toString());
+                       ir::Type{nest_.group.result->type.dtype, sym::extentsOf(nest_.group.axes)}.toString());
   }
 
  private:
   void writeCheapest() {
-    const auto [loops, position] = cheapestVectorLoop();
-    std::optional<MergedAxis> vector;
-    if (loops != nullptr) {
-      vector = (*loops)[position];
-      loops->erase(loops->begin() + position);
-      lanes_ = fitLanes(lanes_, vector->extent);
-    }
+    const std::optional<VectorLoop> vector = takeVectorLoop(nest_, w_.machine());
     if (!vector) {
       writeScalars();
-    } else if (loops == &inner_) {
-      writeRows(*vector);
-    } else if (reduces_) {
-      writeSideBySide(*vector);
+    } else if (vector->isInner) {
+      writeRows(vector->loop);
+    } else if (nest_.reduces) {
+      writeSideBySide(vector->loop);
     } else {
-      writePieces(*vector);
+      writePieces(vector->loop);
     }
   }
 
-  /// The inner loops are those that no reduction depends on.
-  void divideAxes(const sym::Exprs& axes) {
-    sym::Exprs varying;
-    visit(group_.body, [&](const ir::Scalar& node) {
-      if (node->kind == Kind::Bind || node->kind == Kind::Reduce)
-        varying.insert(varying.end(), node->indices.begin(), node->indices.end());
-    });
-    std::set<sym::Expr> needed;
-    visit(group_.body, [&](const ir::Scalar& node) {
-      if (node->kind != Kind::Reduce) return;
-      reduces_ = true;
-      reductionWork_ += typical(sym::product(sym::extentsOf(node->indices)));
-      needed.merge(freeSymbols(node));
-      // All lanes must take the same number of steps.
-      const sym::Exprs extents = sym::extentsOf(node->indices);
-      if (std::ranges::any_of(varying, [&](const sym::Expr& index) { return usesAxis(extents, index); }))
-        lanes_ = 1;
-      lengths_.insert(lengths_.end(), extents.begin(), extents.end());
-    });
-    sym::Exprs outerAxes;
-    for (const sym::Expr& axis : axes) {
-      const bool isInner = reduces_ && !needed.contains(axis) && sym::extentOf(axis) != 1;
-      (isInner ? innerAxes_ : outerAxes).push_back(axis);
-    }
-    Probes direct = probes_;
-    std::erase_if(direct, [](const Probe& probe) { return !probe.reduced.empty(); });
-    outer_ = mergeAxes(outerAxes, probes_);
-    inner_ = mergeAxes(innerAxes_, direct);
+  void finish(Emitter point) {
+    point.store(nest_.group.result, nest_.group.position, point.emit(nest_.group.body));
   }
-
-  /// The cost per output element with vectors along `loop`, or with none.
-  double costOf(const MergedAxis* loop) const {
-    double total = 0;
-    for (const Probe& probe : probes_) {
-      const auto isOuter = [&](const sym::Expr& axis) { return probe.outer.contains(axis); };
-      const bool followsLoop =
-          loop != nullptr && (probe.reduced.empty() || std::ranges::any_of(loop->axes, isOuter));
-      double cost = followsLoop ? vectorCost(probe, *loop, lanes_, w_.machine()) : 1;
-      if (!probe.reduced.empty()) {
-        for (const MergedAxis& own :
-             followsLoop ? std::vector<MergedAxis>() : mergeAxes(probe.reduced, {probe})) {
-          cost = std::min(cost, vectorCost(probe, own, lanes_, w_.machine()));
-        }
-        cost *= static_cast<double>(typical(sym::product(sym::extentsOf(probe.reduced)))) /
-                static_cast<double>(std::max<int64_t>(typical(extentOf(inner_)), 1));
-      }
-      total += cost;
-    }
-    if (!hasLongFormula(group_.body)) return total;
-    const double vectorsPerElement = loop != nullptr ? vectorCost({}, *loop, lanes_, w_.machine())
-                                     : reduces_      ? 1.0 / lanes_
-                                                     : 1;
-    return total + kLongFormulaCost * vectorsPerElement;
-  }
-
-  std::pair<std::vector<MergedAxis>*, size_t> cheapestVectorLoop() {
-    std::pair<std::vector<MergedAxis>*, size_t> best{nullptr, 0};
-    double lowest = costOf(nullptr);
-    for (std::vector<MergedAxis>* loops : {&inner_, &outer_}) {
-      for (size_t i = loops->size(); i-- > 0;) {
-        const double cost = costOf(&(*loops)[i]);
-        const auto setsLength = [&](const sym::Expr& axis) { return usesAxis(lengths_, axis); };
-        if (cost >= lowest || fitLanes(lanes_, (*loops)[i].extent) == 1 ||
-            std::ranges::any_of((*loops)[i].axes, setsLength)) {
-          continue;
-        }
-        lowest = cost;
-        best = {loops, i};
-      }
-    }
-    return best;
-  }
-
-  void finish(Emitter point) { point.store(group_.result, group_.position, point.emit(group_.body)); }
 
   /// Computes the row's statistics, then runs the inner loops.
   void writeRow(Emitter row, const std::function<void(const Emitter&)>& body) {
-    row.hoist(group_.body, innerAxes_);
-    w_.repeat("inner", extentOf(inner_), [&](const sym::Expr& i) { body(row.atMerged(inner_, i)); });
+    row.hoist(nest_.group.body, nest_.innerAxes);
+    w_.repeat("inner", extentOf(nest_.inner),
+              [&](const sym::Expr& i) { body(row.atMerged(nest_.inner, i)); });
   }
 
-  int64_t rowWork() const { return reductionWork_ + typical(extentOf(inner_)); }
+  int64_t rowWork() const { return nest_.reductionWork + typical(extentOf(nest_.inner)); }
 
   void writeScalars() {
-    forEachUnit(w_, extentOf(outer_), 4 * rowWork(), [&](const sym::Expr& unit) {
-      writeRow(Emitter(w_).atMerged(outer_, unit), [&](const Emitter& point) { finish(point); });
+    forEachUnit(w_, extentOf(nest_.outer), 4 * rowWork(), [&](const sym::Expr& unit) {
+      writeRow(Emitter(w_).atMerged(nest_.outer, unit), [&](const Emitter& point) { finish(point); });
     });
   }
 
@@ -237,8 +133,8 @@ class LoopNest {
 
   void alongRow(const Emitter& row, const MergedAxis& vector, int strands,
                 const std::function<void(Emitter)>& body) {
-    forEachVector(w_, {vector.extent, lanes_}, strands, [&](const sym::Expr& start, Value mask) {
-      body(row.alongMerged(vector, start, lanes_, mask));
+    forEachVector(w_, {vector.extent, nest_.lanes}, strands, [&](const sym::Expr& start, Value mask) {
+      body(row.alongMerged(vector, start, nest_.lanes, mask));
     });
   }
 
@@ -251,24 +147,25 @@ class LoopNest {
         ir::makeValue({term.dtype(), {varies && longest < kPieceElements * 16 ? longest : vector.extent}});
     w_.addLocal(row);
     ir::Scalar kept = load(row, {sym::flatten(vector.axes, sym::extentsOf(vector.axes))});
-    group_.body = transform(group_.body,
-                            [&](const ir::Scalar& node) { return node.get() == term.get() ? kept : node; });
+    nest_.group.body = transform(
+        nest_.group.body, [&](const ir::Scalar& node) { return node.get() == term.get() ? kept : node; });
     return kept;
   }
 
   void writeRows(const MergedAxis& vector) {
-    group_.body = transform(group_.body, withReciprocalSum);
-    const ir::Scalar term = inner_.empty() ? findSummedAndReused(group_.body, innerAxes_) : ir::Scalar();
+    nest_.group.body = transform(nest_.group.body, withReciprocalSum);
+    const ir::Scalar term =
+        nest_.inner.empty() ? findSummedAndReused(nest_.group.body, nest_.innerAxes) : ir::Scalar();
     const ir::Scalar kept = term ? keepRow(term, vector) : ir::Scalar();
-    forEachUnit(w_, extentOf(outer_), rowWork() + typical(vector.extent), [&](const sym::Expr& unit) {
-      Emitter start = Emitter(w_).atMerged(outer_, unit);
+    forEachUnit(w_, extentOf(nest_.outer), rowWork() + typical(vector.extent), [&](const sym::Expr& unit) {
+      Emitter start = Emitter(w_).atMerged(nest_.outer, unit);
       if (term) {
-        start.hoist(term, innerAxes_);
+        start.hoist(term, nest_.innerAxes);
         alongRow(start, vector, strandsFor(term),
                  [&](Emitter point) { point.store(kept->tensor, kept->indices, point.emit(term)); });
       }
       writeRow(start, [&](const Emitter& row) {
-        alongRow(row, vector, strandsFor(group_.body), [&](Emitter point) { finish(std::move(point)); });
+        alongRow(row, vector, strandsFor(nest_.group.body), [&](Emitter point) { finish(std::move(point)); });
       });
     });
   }
@@ -279,20 +176,20 @@ class LoopNest {
       const auto stride = sym::strideOf(probe.index, vector.innermost());
       return probe.reduced.empty() || stride == sym::Expr(0) || stride == sym::Expr(1);
     };
-    if (!std::ranges::all_of(probes_, isContiguous)) return lanes_;
-    if (!vector.extent.isConstant()) return 2 * lanes_;
+    if (!std::ranges::all_of(nest_.probes, isContiguous)) return nest_.lanes;
+    if (!vector.extent.isConstant()) return 2 * nest_.lanes;
     const auto cost = [&](int factor) {
-      return divideUp(vector.extent.offset(), factor * lanes_) * (factor + 1);
+      return divideUp(vector.extent.offset(), factor * nest_.lanes) * (factor + 1);
     };
-    return lanes_ * std::ranges::min({1, 2, kReductionWidening}, {}, cost);
+    return nest_.lanes * std::ranges::min({1, 2, kReductionWidening}, {}, cost);
   }
 
   void writeSideBySide(const MergedAxis& vector) {
     const int lanes = widenedLanes(vector);
     const sym::Expr vectors = sym::ceilDiv(vector.extent, lanes);
-    forEachUnit(w_, extentOf(outer_) * vectors, rowWork() * lanes, [&](const sym::Expr& unit) {
+    forEachUnit(w_, extentOf(nest_.outer) * vectors, rowWork() * lanes, [&](const sym::Expr& unit) {
       const sym::Expr start = w_.let("vector", sym::mod(unit, vectors), vectors) * lanes;
-      const Emitter outer = Emitter(w_).atMerged(outer_, sym::floorDiv(unit, vectors));
+      const Emitter outer = Emitter(w_).atMerged(nest_.outer, sym::floorDiv(unit, vectors));
       const auto writeVector = [&](Value mask) {
         writeRow(outer.alongMerged(vector, start, lanes, mask), [&](const Emitter& point) { finish(point); });
       };
@@ -307,22 +204,23 @@ class LoopNest {
 
   /// Takes a short innermost loop and the next as one, if only conditions and indices tell them apart.
   bool writeAcrossShortRows() {
-    if (outer_.size() < 2 || !sym::provesAtMost(2 * outer_.back().extent, lanes_)) return false;
-    Probes addresses = probes_;
+    if (nest_.outer.size() < 2 || !sym::provesAtMost(2 * nest_.outer.back().extent, nest_.lanes))
+      return false;
+    Probes addresses = nest_.probes;
     std::erase_if(addresses, [](const Probe& probe) { return !probe.isAddress; });
-    sym::Exprs axes = outer_.rbegin()[1].axes;
-    axes.insert(axes.end(), outer_.back().axes.begin(), outer_.back().axes.end());
+    sym::Exprs axes = nest_.outer.rbegin()[1].axes;
+    axes.insert(axes.end(), nest_.outer.back().axes.begin(), nest_.outer.back().axes.end());
     if (mergeAxes(axes, addresses).size() != 1) return false;
-    outer_.resize(outer_.size() - 2);
+    nest_.outer.resize(nest_.outer.size() - 2);
     writePieces({axes, countOf(axes)}, /*isEven=*/false);
     return true;
   }
 
   /// The loop along which some access that is strided across lanes is contiguous.
   std::vector<MergedAxis>::iterator transposedLoop(const MergedAxis& vector) {
-    return std::ranges::find_if(outer_, [&](const MergedAxis& loop) {
-      return std::ranges::any_of(probes_, [&](const Probe& probe) {
-        return vectorCost(probe, vector, lanes_, w_.machine()) > 1 &&
+    return std::ranges::find_if(nest_.outer, [&](const MergedAxis& loop) {
+      return std::ranges::any_of(nest_.probes, [&](const Probe& probe) {
+        return vectorCost(probe, vector, nest_.lanes, w_.machine()) > 1 &&
                sym::strideOf(probe.index, loop.axes.back()) == sym::Expr(1);
       });
     });
@@ -331,39 +229,32 @@ class LoopNest {
   /// Unless it `isEven`, the loop's position has to be divided among its axes.
   void writePieces(const MergedAxis& vector, bool isEven = true) {
     const auto transposed = transposedLoop(vector);
-    const bool turns = transposed != outer_.end();
+    const bool turns = transposed != nest_.outer.end();
     const int64_t length = turns ? kTransposingPieceElements : kPieceElements;
     const sym::Expr piece = sym::index("piece", sym::ceilDiv(vector.extent, length));
-    if (turns) std::rotate(transposed, transposed + 1, outer_.end());
-    outer_.insert(outer_.end() - (turns ? 1 : 0), {{piece}, sym::extentOf(piece)});
+    if (turns) std::rotate(transposed, transposed + 1, nest_.outer.end());
+    nest_.outer.insert(nest_.outer.end() - (turns ? 1 : 0), {{piece}, sym::extentOf(piece)});
 
-    forEachUnit(w_, extentOf(outer_), std::min(length, typical(vector.extent)), [&](const sym::Expr& unit) {
-      Emitter row = Emitter(w_).atMerged(outer_, unit);
-      const ir::Scalar body = hoistLookups(w_, row, group_.body, vector.axes);
-      const sym::Expr position = row.resolve(piece);
-      const sym::Expr first = position * (length / lanes_);
-      const sym::Expr last = sym::min(first + length / lanes_, sym::floorDiv(vector.extent, lanes_));
-      const Value isLast = w_.allNonNegative({position + 1 - sym::extentOf(piece)});
-      forEachVector(w_, {vector.extent, lanes_, first, last, isLast}, strandsFor(group_.body),
-                    [&](const sym::Expr& start, Value mask) {
-                      Emitter point = isEven ? row.alongMerged(vector, start, lanes_, mask)
-                                             : row.along(vector.axes, start, lanes_, mask);
-                      point.store(group_.result, group_.position, point.emit(body));
-                    });
-    });
+    forEachUnit(w_, extentOf(nest_.outer), std::min(length, typical(vector.extent)),
+                [&](const sym::Expr& unit) {
+                  Emitter row = Emitter(w_).atMerged(nest_.outer, unit);
+                  const ir::Scalar body = hoistLookups(w_, row, nest_.group.body, vector.axes);
+                  const sym::Expr position = row.resolve(piece);
+                  const sym::Expr first = position * (length / nest_.lanes);
+                  const sym::Expr last =
+                      sym::min(first + length / nest_.lanes, sym::floorDiv(vector.extent, nest_.lanes));
+                  const Value isLast = w_.allNonNegative({position + 1 - sym::extentOf(piece)});
+                  forEachVector(w_, {vector.extent, nest_.lanes, first, last, isLast},
+                                strandsFor(nest_.group.body), [&](const sym::Expr& start, Value mask) {
+                                  Emitter point = isEven ? row.alongMerged(vector, start, nest_.lanes, mask)
+                                                         : row.along(vector.axes, start, nest_.lanes, mask);
+                                  point.store(nest_.group.result, nest_.group.position, point.emit(body));
+                                });
+                });
   }
 
   KernelWriter& w_;
-  Group group_;
-  int lanes_;
-  Probes probes_;
-  bool reduces_ = false;
-  int64_t reductionWork_ = 0;
-  /// The extents of all reductions.
-  sym::Exprs lengths_;
-  sym::Exprs innerAxes_;
-  std::vector<MergedAxis> outer_;
-  std::vector<MergedAxis> inner_;
+  LoopPlan nest_;
 };
 
 }  // namespace
