@@ -124,7 +124,7 @@ def threads(setting: Setting) -> None:
     net, model = _compiled(setting)
 
     def work(x: Tensor) -> list[Tensor]:
-        with torch.cuda.stream(torch.cuda.Stream() if setting.is_cuda and x[0, 0] > 0 else None):
+        with torch.cuda.stream(torch.cuda.Stream() if setting.device == "cuda" and x[0, 0] > 0 else None):
             return [setting.run(model, [x])[0] for _ in range(10)]
 
     inputs = [randn(8, 64) for _ in range(24)]

@@ -1,141 +1,98 @@
-"""Runs the checks side by side, each apart from the failures of the others."""
+"""The list of checks, and how much each is worth."""
 
 import importlib.util
-import os
-import pickle
 import re
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from queue import SimpleQueue
-from unittest import mock
 
 import torch
 
-from . import behaviour, offload, operators, relay
-from .setting import TOLERANCES, Setting, cast, on_host, reference, relative_error
-from .workers import Worker, WorkerError
+from . import attention, behaviour, offload, operators, quantized, relay, routines, state
+from .operators import Case, check_case
+from .setting import FLOATS, Checks, Setting
 
-_CASES = {**operators.CONTRACTIONS, **operators.FLOATING, **operators.OTHERS}
+# These run before all else: one of each schedule, feature and library, in its most used precision.
+FIRST = """
+    linear_square/float16 linear_odd/float32 linear_odd/tf32 linear_odd/medium linear_one_row/float16
+    linear_deep/float16 mlp/tf32 conv_3x3/float16 conv_odd/float32 conv_stem/tf32 depthwise_7x7/float16
+    softmax/float32 layer_norm/float16 reductions/float32 transposes/float32 elementwise/float16
+    attention/float16 attention_odd/float32 attention_causal/tf32 attention_one_query/float16
+    state_decoder/float16 sort_odd/float32 sort_long_row/float32 scan_long_row/float32
+    int8_matmul/float32 int8_conv_odd/float32 weights_int4/float32 weights_int8_odd/float32
+    offload_cublas_epilogues/float16 offload_cudnn_convolutions/float16 symbolic_shapes/float16
+    streams/float32 device_tensors/float32 index_faults/float32 torch_compile/float32
+""".split()  # noqa: SIM905
+# These take minutes, and run after the timings.
+_LAST = ("relay_", "offload_tensorrt")
+
 # What the checks whose names start so need besides PyTorch.
 _PACKAGES = {
-    "offload_tensorrt": ["tensorrt"],
+    "offload_tensorrt": ["onnx", "tensorrt"],
     "relay_batch": ["onnx", "onnxruntime"],
     "relay_convnext": ["torchvision"],
     "relay_pass_pairs": ["onnx", "onnxruntime"],
     "relay_tril": ["onnx"],
 }
+_OF_PRODUCTS = [*FLOATS, "tf32", "medium"]
+
+
+def _of_cases(cases: Mapping[str, Case], precisions: Sequence[str]) -> Checks:
+    return {name: (partial(check_case, case), precisions) for name, case in cases.items()}
+
+
+_ON_ANY_GPU: Checks = {
+    **_of_cases(operators.CONTRACTIONS, _OF_PRODUCTS),
+    **_of_cases(attention.CASES, ["float32", "tf32", "float16", "bfloat16"]),
+    **attention.CHECKS,
+    **state.CHECKS,
+    **_of_cases(routines.IN_EVERY_FLOAT, FLOATS),
+    **_of_cases(routines.OTHERS, ["float32"]),
+    **routines.CHECKS,
+    **quantized.CHECKS,
+    **_of_cases(operators.FLOATING, FLOATS),
+    **_of_cases(operators.OTHERS, ["float32"]),
+    **{each.__name__: (each, [*_OF_PRODUCTS, "high"]) for each in behaviour.AT_EVERY_PRECISION},
+    **{each.__name__: (each, ["float32"]) for each in behaviour.ON_ANY_GPU + relay.CHECKS},
+}
+_ON_DEVICE_TENSORS: Checks = {each.__name__: (each, ["float32"]) for each in behaviour.ON_CUDA}
+_ALL = {**_ON_ANY_GPU, **_ON_DEVICE_TENSORS, **offload.CHECKS}
 
 
 @dataclass(frozen=True)
 class Check:
-    name: str
+    kind: str
     setting: Setting
-    function: Callable[[Setting], float | None]
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}/{self.setting.precision}"
+
+    @property
+    def is_last(self) -> bool:
+        return self.kind.startswith(_LAST)
+
+    def obstacle(self) -> str:
+        """Why it cannot run here, if it cannot."""
+        if self.kind in _ON_DEVICE_TENSORS and self.setting.device != "cuda":
+            return "PyTorch is on the CPU"
+        needed = (name for start, names in _PACKAGES.items() if self.kind.startswith(start) for name in names)
+        return next((f"{name} is not installed" for name in needed if not importlib.util.find_spec(name)), "")
+
+    def run(self) -> float | None:
+        """Raises if something is wrong. It may return the error that it has found."""
+        torch.manual_seed(0)
+        return _ALL[self.kind][0](self.setting)
 
 
-@dataclass(frozen=True)
-class Outcome:
-    name: str
-    seconds: float
-    error: float | None = None
-    failure: str = ""
-    not_run: str = ""
+def select(setting: Setting, pattern: str, precisions: Sequence[str] | None) -> list[Check]:
+    """Every kind comes once before any comes in a second precision."""
 
+    def ranked() -> Iterator[tuple[int, Check]]:
+        for kind, (_, wanted) in (_ALL if setting.is_cuda else _ON_ANY_GPU).items():
+            for rank, precision in enumerate(wanted):
+                check = Check(kind, setting.at(precision))
+                if re.search(pattern, check.name) and precision in (precisions or wanted):
+                    yield -1 if check.name in FIRST else rank, check
 
-def select(target: str, pattern: str, precisions: Sequence[str] | None) -> list[Check]:
-    """Their names are like "conv_odd/float16"."""
-    is_cuda = Setting(target).is_cuda
-    every = [precision for precision in TOLERANCES if is_cuda or precision != "tf32"]
-    checks = []
-
-    def add(name: str, function: Callable[[Setting], float | None], wanted: Sequence[str]) -> None:
-        for precision in wanted:
-            if re.search(pattern, f"{name}/{precision}") and precision in (precisions or every):
-                checks.append(Check(f"{name}/{precision}", Setting(target, precision), function))
-
-    for function in behaviour.ON_ANY_GPU + relay.CHECKS + (behaviour.ON_CUDA if is_cuda else []):
-        add(function.__name__, function, ["float32"])
-    for function in behaviour.AT_EVERY_PRECISION:
-        add(function.__name__, function, every)
-    for cases, wanted in (
-        (operators.CONTRACTIONS, every),
-        (operators.FLOATING, ["float32", "float16", "bfloat16"]),
-        (operators.OTHERS, ["float32"]),
-    ):
-        for name in cases:
-            add(name, partial(_check_case, name), wanted)
-    for name, (check, wanted) in offload.CHECKS.items() if is_cuda else ():
-        add(name, check, wanted)
-    return checks
-
-
-def _missing_package(check: str) -> str | None:
-    needed = (name for prefix, names in _PACKAGES.items() if check.startswith(prefix) for name in names)
-    return next((name for name in needed if not importlib.util.find_spec(name)), None)
-
-
-def run_all(checks: Sequence[Check], jobs: int, timeout: float) -> list[Outcome]:
-    """Prints each failure as it comes, and a summary."""
-    start = time.perf_counter()
-    idle: SimpleQueue[Worker] = SimpleQueue()
-    workers = [Worker(timeout) for _ in range(min(jobs, len(checks)))]
-    for worker in workers:
-        idle.put(worker)
-
-    def run(check: Check) -> Outcome:
-        if package := _missing_package(check.name):
-            return Outcome(check.name, 0, not_run=f"{package} is not installed")
-        worker, began = idle.get(), time.perf_counter()
-        try:
-            error = worker.call(_run, check)
-            return Outcome(check.name, time.perf_counter() - began, error)
-        except WorkerError as failure:
-            print(f"FAIL {check.name}: {failure}", flush=True)
-            return Outcome(check.name, time.perf_counter() - began, failure=str(failure))
-        finally:
-            idle.put(worker)
-
-    with ThreadPoolExecutor(len(workers)) as pool:
-        try:
-            outcomes = list(pool.map(run, checks))
-        finally:
-            pool.shutdown(cancel_futures=True)
-            for worker in workers:
-                worker.stop()
-    failed = [outcome.name for outcome in outcomes if outcome.failure]
-    ran = sum(not outcome.not_run for outcome in outcomes)
-    for reason in sorted({outcome.not_run for outcome in outcomes} - {""}):
-        print(f"not run, because {reason}:", *(each.name for each in outcomes if each.not_run == reason))
-    print(
-        f"{ran - len(failed)} of {ran} checks passed in {time.perf_counter() - start:.0f} s",
-        flush=True,
-    )
-    if failed:
-        print("failed:", *failed, flush=True)
-    return outcomes
-
-
-def _run(check: Check) -> float | None:
-    torch.manual_seed(0)
-    return check.function(check.setting)
-
-
-def _check_case(name: str, setting: Setting) -> float:
-    """The first run is on poisoned memory. The others, which CUDA replays as graphs, must give its bits."""
-    net, inputs = _CASES[name]()
-    net, inputs = net.to(setting.dtype), cast(inputs, setting.dtype)
-    model = setting.compile(net, inputs)
-    with mock.patch.dict(os.environ, KILN_POISON="1"):
-        first = setting.run(pickle.loads(pickle.dumps(model)), inputs)
-    error = setting.expect(first, reference(net, inputs))
-    # Other data in between shows a launch that reads what the run before left.
-    others = [-tensor if tensor.is_floating_point() else tensor for tensor in inputs]
-    placed, placed_others = setting.place(inputs), setting.place(others)
-    for run in range(6 if setting.is_cuda else 1):
-        model(*placed_others)
-        if difference := relative_error(on_host(model(*placed)), first):
-            raise AssertionError(f"repeat {run} differs from the first run by {difference:.2g}")
-    return error
+    return [check for _, check in sorted(ranked(), key=lambda pair: pair[0])]

@@ -11,13 +11,13 @@ from ..zoo.catalog import SMALL_VOCABULARY
 from ..zoo.weights import randomise
 
 
-def build(name: str, small: bool) -> tuple[nn.Module, list[Tensor]]:
-    """A network in float32 and its inputs at batch 1, the same in every process."""
+def build(name: str, small: bool, batch: int = 1) -> tuple[nn.Module, list[Tensor]]:
+    """A network in float32 and its inputs, the same in every process."""
     torch.manual_seed(0)
     net = architecture(name, small).eval()
     fitting = _inputs(name, small, batch=2, seed=1)
     randomise(net, lambda: net(*fitting))
-    return net, _inputs(name, small, batch=1, seed=0)
+    return net, _inputs(name, small, batch, seed=0)
 
 
 def architecture(name: str, small: bool = False) -> nn.Module:

@@ -1,17 +1,23 @@
 """Checks of the back ends for NVIDIA's libraries."""
 
+import os
 import pickle
+import subprocess
+import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn, randn
 from torch.nn import functional
 
 import tensorkiln as kiln
 
-from .setting import Function, Setting, cast, on_host, reference, relative_error
+from .setting import Checks, Function, Setting, cast, on_host, reference, relative_error
 
 Case = tuple[nn.Module, list[Tensor]]
 
@@ -46,6 +52,22 @@ def check(backend: str, make: Callable[[], Case], setting: Setting, **options: b
             if difference := relative_error(on_host(again(*given)), first):
                 raise AssertionError(f"a later run differs from the first by {difference:.2g}")
     return error
+
+
+def _without_pytorch(backend: str, make: Callable[[], Case], setting: Setting) -> float:
+    """In this process PyTorch has opened the libraries. In another, the back end must find them itself."""
+    net, (x,) = make()
+    program = "import numpy, tensorkiln; numpy.save('y.npy', tensorkiln.load('./m.so')(numpy.load('x.npy')))"
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    with tempfile.TemporaryDirectory() as folder:
+        _compile(backend, setting, (net, [x])).save(Path(folder, "m.so"))
+        np.save(Path(folder, "x.npy"), x.numpy())
+        done = subprocess.run(
+            [sys.executable, "-c", program], cwd=folder, env=environment, capture_output=True, check=False
+        )
+        if done.returncode != 0:
+            raise AssertionError(f"it ended with status {done.returncode}: {done.stderr[-700:].decode()}")
+        return setting.expect([torch.from_numpy(np.load(Path(folder, "y.npy")))], reference(net, [x]))
 
 
 def dense_constant() -> Case:
@@ -99,6 +121,10 @@ def _convolutions() -> Case:
     return nn.Sequential(*first, nn.Conv2d(32, 32, 3, padding=1), nn.ReLU(), *grouped), [randn(2, 3, 33, 40)]
 
 
+def _one_convolution() -> Case:
+    return nn.Conv2d(8, 16, 3, padding=1), [randn(2, 8, 9, 11)]
+
+
 def _other_ranks() -> Case:
     layers = nn.Conv1d(6, 10, 5, 2, 2), nn.Conv3d(4, 8, 3, padding=1)
     net = Function(lambda line, cube, x, y: (line(x).relu(), cube(y).relu()), *layers)
@@ -117,7 +143,7 @@ def _streams_and_sizes(backend: str, net: nn.Module, rest: Sequence[int], settin
     expected = [reference(net, [x]) for x in batches]
 
     def work(first: int) -> None:
-        with torch.cuda.stream(torch.cuda.Stream()):
+        with torch.cuda.stream(torch.cuda.Stream() if setting.device == "cuda" else None):
             for turn in range(first, first + 12):
                 setting.expect(setting.run(model, [batches[turn % 4]]), expected[turn % 4])
 
@@ -150,15 +176,14 @@ def _tensorrt_streams(setting: Setting) -> None:
 def _tensorrt_use_fp16(setting: Setting) -> float:
     net, inputs = _convolutions()
     model = _compile("tensorrt", setting, (net, inputs), None, use_fp16=True)
-    return Setting(setting.target, "float16").expect(setting.run(model, inputs), reference(net, inputs))
+    return setting.at("float16").expect(setting.run(model, inputs), reference(net, inputs))
 
 
 _TENSORRT = ["float32", "tf32", "float16"]
 _CUBLAS = ["float32", "tf32", "float16", "bfloat16"]
 _CUDNN = ["float32", "tf32", "float16"]
 
-# Each with its precisions.
-CHECKS: dict[str, tuple[Callable[[Setting], float | None], list[str]]] = {
+CHECKS: Checks = {
     "offload_cublas_dense_constant": (partial(check, "cublas", dense_constant), _CUBLAS),
     "offload_cublas_dense_parameter": (partial(check, "cublas", dense_parameter), _CUBLAS),
     "offload_cublas_epilogues": (partial(check, "cublas", _epilogues), _CUBLAS),
@@ -170,11 +195,13 @@ CHECKS: dict[str, tuple[Callable[[Setting], float | None], list[str]]] = {
     "offload_cublas_batched": (partial(check, "cublas", _batched), ["float32", "bfloat16"]),
     "offload_cublas_nan": (partial(check, "cublas", _product_of_nan), ["float32"]),
     "offload_cublas_streams": (_cublas_streams, ["float32"]),
+    "offload_cublas_without_pytorch": (partial(_without_pytorch, "cublas", dense_constant), ["float32"]),
     "offload_cudnn_convolutions": (partial(check, "cudnn", _convolutions), _CUDNN),
     "offload_cudnn_other_ranks": (partial(check, "cudnn", _other_ranks), ["float32", "float16"]),
     "offload_cudnn_softmaxes": (partial(check, "cudnn", _softmaxes), ["float32", "float16"]),
     "offload_cudnn_nan": (partial(check, "cudnn", _convolution_of_nan), ["float32", "float16"]),
     "offload_cudnn_streams": (_cudnn_streams, ["float32"]),
+    "offload_cudnn_without_pytorch": (partial(_without_pytorch, "cudnn", _one_convolution), ["float32"]),
     "offload_tensorrt_dense_constant": (partial(check, "tensorrt", dense_constant), _TENSORRT),
     "offload_tensorrt_dense_parameter": (partial(check, "tensorrt", dense_parameter), _TENSORRT),
     "offload_tensorrt_epilogues": (partial(check, "tensorrt", _epilogues), ["float32", "float16"]),

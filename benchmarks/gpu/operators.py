@@ -1,16 +1,37 @@
 """Small networks that between them reach every GPU schedule, at round and at odd sizes."""
 
+import os
+import pickle
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn, randint, randn
 from torch.nn import functional
 
 from . import networks
-from .setting import Function
+from .setting import Function, Setting, cast, on_host, reference, relative_error
 
 Case = Callable[[], tuple[nn.Module, list[Tensor]]]
+
+
+def check_case(case: Case, setting: Setting) -> float:
+    """The first run is on poisoned memory. The others, which CUDA replays as graphs, must give its bits."""
+    net, inputs = case()
+    net, inputs = net.to(setting.dtype), cast(inputs, setting.dtype)
+    model = setting.compile(net, inputs)
+    with mock.patch.dict(os.environ, KILN_POISON="1"):
+        first = setting.run(pickle.loads(pickle.dumps(model)), inputs)
+    error = setting.expect(first, reference(net, inputs))
+    # Other data in between shows a launch that reads what the run before left.
+    others = [-tensor if tensor.is_floating_point() else tensor for tensor in inputs]
+    placed, placed_others = setting.place(inputs), setting.place(others)
+    for run in range(6 if setting.is_cuda else 1):
+        model(*placed_others)
+        if difference := relative_error(on_host(model(*placed)), first):
+            raise AssertionError(f"repeat {run} differs from the first run by {difference:.2g}")
+    return error
 
 
 def _on(make: Callable[[], nn.Module], *shapes: tuple[int, ...]) -> Case:
@@ -44,11 +65,6 @@ def _conv_chain(channels: int, side: int) -> Case:
     return _on(make, (1, channels, side, side))
 
 
-def _attention(heads: int, queries: int, keys: int, width: int, **options: bool) -> Case:
-    shapes = [(2, heads, length, width) for length in (queries, keys, keys)]
-    return _of(lambda q, k, v: functional.scaled_dot_product_attention(q, k, v, **options), *shapes)
-
-
 def _mlp() -> nn.Module:
     return Function(
         lambda up, down, norm, x: norm(x + down(functional.gelu(up(x)))),
@@ -68,6 +84,12 @@ def _special_values() -> tuple[nn.Module, list[Tensor]]:
     return Function(lambda x: (x.relu(), x.amax(1), x.amin(0), torch.maximum(x, -x), x.sigmoid())), [x]
 
 
+def _product_of_special_values() -> tuple[nn.Module, list[Tensor]]:
+    x = randn(40, 96)
+    x[1, 3], x[17, 95], x[39, 0] = torch.nan, torch.inf, -torch.inf
+    return nn.Linear(96, 72), [x]
+
+
 def _integers() -> tuple[nn.Module, list[Tensor]]:
     def compute(a: Tensor, b: Tensor) -> object:
         return a // b, a % b, (a * b).sum(1), (a > 0) ^ (b > 3), a.to(torch.int8), (a > 0).any(0)
@@ -82,6 +104,7 @@ CONTRACTIONS: dict[str, Case] = {
     "linear_one_row": _linear(1, 2048, 1000),
     "linear_deep": _linear(49, 4096, 256),
     "linear_tall": _linear(3136, 128, 512),
+    "linear_special_values": _product_of_special_values,
     "matmul_large": _of(torch.matmul, (1024, 512), (512, 1024)),
     "matmul_batched_odd": _of(torch.matmul, (3, 5, 33, 70), (5, 70, 19)),
     "matmul_transposed": _of(lambda a, b: a.T @ b.T, (96, 72), (40, 96)),
@@ -96,9 +119,6 @@ CONTRACTIONS: dict[str, Case] = {
     "conv_chain_deep": _conv_chain(512, 7),
     "conv_transposed": _on(lambda: nn.ConvTranspose2d(16, 24, 4, 2, 1), (1, 16, 9, 10)),
     "conv_3d": _on(lambda: nn.Conv3d(8, 16, 3, padding=1), (1, 8, 5, 6, 7)),
-    "attention": _attention(12, 128, 128, 64),
-    "attention_odd": _attention(3, 37, 53, 24),
-    "attention_causal": _attention(2, 300, 300, 64, is_causal=True),
     "small_resnet": _small("resnet50"),
     "small_convnext": _small("convnext_base"),
     "small_bert": _small("bert_base"),

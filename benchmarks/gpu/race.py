@@ -1,133 +1,138 @@
-"""Compiles every engine side by side, and then times them in turns."""
+"""Compiles the engines of one model side by side, and then times them in turns on a quiet machine."""
 
 import argparse
+import asyncio
 import statistics
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from itertools import groupby
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from . import engines, profiles
-from .engines import OURS, Entry
+from .engines import DECODER, OURS, Entry
+from .results import Results, Timing
 from .setting import Setting
-from .workers import Worker, WorkerError
+from .workers import Pool, Worker, WorkerError
 
 _ROUNDS = 5
+# All else is paused during a turn, so one that hangs must not be waited for long.
+_TURN_TIMEOUT_SECONDS = 30
+_SECONDS_BETWEEN_TRIES = 10
+_TRIES = 10
 
 
-@dataclass
-class Result:
-    entry: Entry
-    readiness: engines.Readiness | None = None
-    latency_ms: float | None = None
-    """The median call, from Python, with its inputs on the device and a wait for its outputs."""
-    queued_ms: float | None = None
-    """The same, when many calls are made before one wait."""
-    launches: list[profiles.Launch] = field(default_factory=list)
-    failure: str = ""
+def select(setting: Setting, arguments: argparse.Namespace, batch: int) -> list[list[Entry]]:
+    """The entries of each race, ours first. The decoder generates one text, in its first precision."""
+    races = []
+    for position, precision in enumerate(arguments.model_precisions):
+        for model in arguments.models:
+            if model == DECODER and (batch > 1 or (position > 0 and not arguments.precisions)):
+                continue
+            common = model, batch, setting.at(precision), arguments.small
+            layouts = [False] if model in ("bert_base", DECODER) else [False, True]
+            peers = [Entry(*common, peer, layout) for peer in arguments.peers for layout in layouts]
+            races.append([Entry(*common, OURS), *peers])
+    return races
 
 
 class _Runner:
-    def __init__(self, entry: Entry, timeout: float) -> None:
-        self.result = Result(entry)
-        self.worker = Worker(timeout)
+    def __init__(self, entry: Entry, pool: Pool, results: Results) -> None:
+        self.timing = Timing(entry)
+        self.worker = Worker(pool)
+        self.is_ready = False
+        self._pool, self._results = pool, results
         self._latencies: list[float] = []
         self._queued: list[float] = []
-        self._is_ready = False
+        results.models.append(self.timing)
 
-    def prepare(self) -> None:
+    async def prepare(self, timeout: float) -> None:
+        entry = self.timing.entry
+        async with self._pool.core:
+            ready = self.timing.readiness = await self._call(timeout, engines.prepare, entry)
+        if ready is None:
+            return
+        self.is_ready = True
+        if not ready.error <= ready.tolerance and entry.engine == OURS:
+            self._fail(f"the error is {ready.error:.2g}, above {ready.tolerance:.2g}")
+        else:
+            self._results.say(f"ready {entry.label}, with an error of {ready.error:.1e}")
+
+    async def finds_gpu_busy(self) -> bool:
+        return bool(await self._call(_TURN_TIMEOUT_SECONDS, engines.is_gpu_busy))
+
+    async def take_turn(self, seconds: float) -> None:
+        if turn := await self._call(_TURN_TIMEOUT_SECONDS + 2 * seconds, engines.take_turn, seconds):
+            self._latencies += turn.latencies
+            self._queued += turn.queued
+            self.timing.latency_ms = 1e3 * statistics.median(self._latencies)
+            self.timing.queued_ms = 1e3 * statistics.median(self._queued) if self._queued else None
+            self._results.save()
+
+    async def profile(self, timeout: float) -> None:
+        label = self.timing.entry.label
         try:
-            ready = self.result.readiness = self.worker.call(engines.prepare, self.result.entry)
+            self.timing.launches = await self.worker.call(timeout, engines.profile)
+            self._results.say(f"profile of {label}: {profiles.table(self.timing.launches)}")
         except WorkerError as error:
-            return self._fail(str(error))
-        self._is_ready = True
-        if self.result.entry.engine == OURS and ready.error > ready.tolerance:
-            self._fail(f"the error is {ready.error:.2g}, above {ready.tolerance:.2g}", is_ready=True)
+            self._results.say(f"no profile of {label}: {error}")
 
-    def take_turn(self, seconds: float) -> None:
-        if not self._is_ready:
+    async def _call(self, timeout: float, function: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return await self.worker.call(timeout, function, *arguments)
+        except WorkerError as error:
+            self.is_ready = False
+            self._fail(str(error))
             return None
-        try:
-            latencies, queued = self.worker.call(engines.take_turn, seconds)
-        except WorkerError as error:
-            return self._fail(str(error))
-        self._latencies += latencies
-        self._queued.append(queued)
-        self.result.latency_ms = 1e3 * statistics.median(self._latencies)
-        self.result.queued_ms = 1e3 * statistics.median(self._queued)
 
-    def profile(self) -> None:
-        if not self._is_ready or self.result.entry.engine != OURS:
-            return None
-        try:
-            self.result.launches = self.worker.call(engines.profile)
-        except WorkerError as error:
-            return self._fail(str(error))
-        print(f"\n{_label(self.result.entry)}: {profiles.table(self.result.launches)}", flush=True)
-
-    def _fail(self, why: str, is_ready: bool = False) -> None:
-        self.result.failure, self._is_ready = why, is_ready
-        print(f"FAIL {_label(self.result.entry)}: {why}", flush=True)
+    def _fail(self, why: str) -> None:
+        self.timing.failure = why
+        self._results.say(f"FAIL {self.timing.entry.label}: {why}")
 
 
-def run_all(arguments: argparse.Namespace) -> list[Result]:
-    runners = [_Runner(entry, arguments.timeout) for entry in _entries(arguments)]
-    try:
-        with ThreadPoolExecutor(2 * arguments.jobs) as pool:
-            list(pool.map(_Runner.prepare, runners))
-        for _ in range(_ROUNDS):
-            for runner in runners:
-                runner.take_turn(arguments.seconds / _ROUNDS)
-        for runner in runners if arguments.profile else []:
-            runner.profile()
-    finally:
-        for runner in runners:
+class Race:
+    def __init__(
+        self, entries: Sequence[Entry], pool: Pool, results: Results, arguments: argparse.Namespace
+    ) -> None:
+        self._runners = [_Runner(entry, pool, results) for entry in entries]
+        self._pool, self._results, self._arguments = pool, results, arguments
+        self._ours = self._runners[0]
+        self._is_profiled = arguments.profile and self._ours.timing.entry.model != DECODER
+
+    def start(self, last_call: float) -> list[asyncio.Task[None]]:
+        """An engine that is not ready by the last call is left out, so that the others get their times."""
+        timeout = self._arguments.deadline
+        preparing = [asyncio.create_task(runner.prepare(timeout)) for runner in self._runners]
+        return [*preparing, asyncio.create_task(self._run(preparing, last_call))]
+
+    async def profile(self) -> None:
+        if self._is_profiled and self._ours.is_ready:
+            await self._ours.profile(self._arguments.timeout)
+        self._ours.worker.stop()
+
+    async def _run(self, preparing: list[asyncio.Task[None]], last_call: float) -> None:
+        await asyncio.wait(preparing, timeout=max(0, last_call - time.monotonic()))
+        await asyncio.wait(preparing[:1])
+        for task in preparing:
+            task.cancel()
+        # A paused process's kernels run on, and one that hangs does so until that process is killed.
+        for tries_left in reversed(range(_TRIES)):
+            if await self._time(even_if_busy=not tries_left or time.monotonic() > last_call):
+                break
+            await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
+        for runner in self._runners[self._is_profiled :]:
             runner.worker.stop()
-    results = [runner.result for runner in runners]
-    print(_table(results), flush=True)
-    return results
 
-
-def _entries(arguments: argparse.Namespace) -> list[Entry]:
-    entries = []
-    for model in arguments.models:
-        layouts = [False] if model == "bert_base" else [False, True]
-        for precision in arguments.model_precisions:
-            setting = Setting(arguments.target, precision)
-            if setting.is_cuda or precision != "tf32":
-                entries.append(Entry(model, setting, OURS, small=arguments.small))
-                entries += [
-                    Entry(model, setting, peer, layout, arguments.small)
-                    for peer in arguments.peers
-                    for layout in layouts
-                ]
-    return entries
-
-
-def _label(entry: Entry) -> str:
-    return f"{entry.model}/{entry.setting.precision}/{entry.engine}{'/channels_last' * entry.channels_last}"
-
-
-def _table(results: Sequence[Result]) -> str:
-    """Each peer appears in its faster layout, with its time as a multiple of ours."""
-    device = next((result.readiness.device for result in results if result.readiness), "no device")
-    lines = ["", f"{device}, batch 1", f"{'':48}      ms   ratio  queued ms    error  compile s"]
-    timed = [result for result in results if result.latency_ms]
-    ours = {
-        (result.entry.model, result.entry.setting): result.latency_ms
-        for result in timed
-        if result.entry.engine == OURS
-    }
-    for (model, setting, _), layouts in groupby(
-        timed, lambda result: (result.entry.model, result.entry.setting, result.entry.engine)
-    ):
-        best = min(layouts, key=lambda result: result.latency_ms or 0)
-        assert best.latency_ms
-        assert best.readiness
-        base = ours.get((model, setting))
-        ratio = f"{best.latency_ms / base:6.2f}x" if base and best.entry.engine != OURS else ""
-        lines.append(
-            f"{_label(best.entry):48} {best.latency_ms:7.3f} {ratio:>7} {best.queued_ms:10.3f} "
-            f"{best.readiness.error:8.1e} {best.readiness.compile_seconds:10.1f}"
-        )
-    return "\n".join(lines)
+    async def _time(self, even_if_busy: bool) -> bool:
+        runners = [runner for runner in self._runners if runner.is_ready]
+        if not runners:
+            return True
+        async with self._pool.alone([runner.worker for runner in runners]):
+            is_busy = await runners[0].finds_gpu_busy()
+            if is_busy and not even_if_busy:
+                return False
+            for runner in _ROUNDS * runners:
+                if runner.is_ready:
+                    runner.timing.was_disturbed = is_busy
+                    await runner.take_turn(self._arguments.seconds / _ROUNDS)
+        for timing in (runner.timing for runner in runners if runner.timing.latency_ms):
+            self._results.say(f"timed {timing.entry.label}: {timing.latency_ms:.3f} ms")
+        return True

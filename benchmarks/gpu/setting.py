@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from torch.utils import _pytree as pytree
 import tensorkiln as kiln
 
 # The largest error, as a fraction of the largest value.
-TOLERANCES = {"float32": 1e-4, "tf32": 5e-3, "float16": 5e-3, "bfloat16": 4e-2}
+TOLERANCES = {"float32": 1e-4, "tf32": 5e-3, "float16": 5e-3, "bfloat16": 4e-2, "high": 5e-3, "medium": 4e-2}
+FLOATS = ["float32", "float16", "bfloat16"]
 
 
 class Function(nn.Module):
@@ -33,6 +34,11 @@ class Function(nn.Module):
 class Setting:
     target: str
     precision: str = "float32"
+    """A dtype, or float32 with the target's option "tf32" or with that `precision` of `kiln.compile`."""
+    is_torch_on_cpu: bool = False
+
+    def at(self, precision: str) -> "Setting":
+        return replace(self, precision=precision)
 
     @property
     def is_cuda(self) -> bool:
@@ -41,20 +47,23 @@ class Setting:
     @property
     def device(self) -> str:
         """Where PyTorch runs, and where our inputs lie."""
-        return "cuda" if self.is_cuda else "cpu"
+        return "cuda" if self.is_cuda and not self.is_torch_on_cpu else "cpu"
 
     @property
     def dtype(self) -> torch.dtype:
-        return torch.float32 if self.precision == "tf32" else getattr(torch, self.precision)
+        return getattr(torch, self.precision) if self.precision in FLOATS else torch.float32
 
     @property
     def tolerance(self) -> float:
         return TOLERANCES[self.precision]
 
     def compile(self, net: nn.Module, inputs: Sequence[Tensor], dynamic_shapes: object = None) -> kiln.Model:
+        return self.build(kiln.from_torch(net.eval(), tuple(inputs), dynamic_shapes=dynamic_shapes))
+
+    def build(self, module: kiln.Module, state: Mapping[str, str] | None = None) -> kiln.Model:
         option = "" if self.precision != "tf32" else ",tf32" if ":" in self.target else ":tf32"
-        module = kiln.from_torch(net.eval(), tuple(inputs), dynamic_shapes=dynamic_shapes)
-        return kiln.compile(module, target=self.target + option)
+        precision = self.precision if self.precision in ("high", "medium") else "highest"
+        return kiln.compile(module, target=self.target + option, precision=precision, state=state)
 
     def place(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         return [tensor.to(self.device) for tensor in inputs]
@@ -62,12 +71,17 @@ class Setting:
     def run(self, model: kiln.Model, inputs: Sequence[Tensor]) -> list[Tensor]:
         return on_host(model(*self.place(inputs)))
 
-    def expect(self, actual: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
-        error = relative_error(actual, expected)
-        if error > self.tolerance:
-            where = _where(actual, expected, self.tolerance)
-            raise AssertionError(f"the error is {error:.2g}, above {self.tolerance:g}; {where}")
+    def expect(self, actual: Sequence[Tensor], expected: Sequence[Tensor], at_least: float = 0) -> float:
+        """`at_least` is the tolerance for a computation that rounds more than its precision does."""
+        error, tolerance = relative_error(actual, expected), max(self.tolerance, at_least)
+        if error > tolerance:
+            where = _where(actual, expected, tolerance)
+            raise AssertionError(f"the error is {error:.2g}, above {tolerance:g}; {where}")
         return error
+
+
+# By name, each with its precisions. A check raises if something is wrong, and may return the error it found.
+Checks = dict[str, tuple[Callable[[Setting], float | None], Sequence[str]]]
 
 
 def cast(inputs: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
@@ -108,14 +122,18 @@ def _where(actual: Sequence[Tensor], expected: Sequence[Tensor], tolerance: floa
     for position, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         if ours.shape != theirs.shape:
             return f"output {position} is {list(ours.shape)}, not {list(theirs.shape)}"
-        wrong = (_errors(ours, theirs) > tolerance).nonzero() if ours.numel() else []
+        if not ours.numel():
+            continue
+        wrong = (
+            _errors(ours, theirs) > tolerance if theirs.is_floating_point() else ours != theirs
+        ).nonzero()
         if len(wrong):
             first, last = tuple(wrong[0].tolist()), tuple(wrong[-1].tolist())
             return (
                 f"{len(wrong)} of output {position} {list(ours.shape)} are wrong, from {first} to {last}, "
                 f"where the first is {ours[first].item():g}, not {theirs[first].item():g}"
             )
-    return "integers differ"
+    return "nothing differs"
 
 
 def _as_tensor(output: Any) -> Tensor:
