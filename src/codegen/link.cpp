@@ -83,8 +83,8 @@ std::string linkLibrary(std::span<const Object> objects, const Target& target) {
   for (const Object& object : objects)
     inputs.push_back(folder.write(fmt::format("{}.o", inputs.size()), object.bytes));
 
-  // Kernels may call the C maths library, and GCC's float16 conversions. An empty stand-in records each
-  // dependency, so that the real one need not be here.
+  // Kernels may call the C maths library, and LLVM may call GCC's helpers. An empty stand-in records each
+  // dependency, so that the real one need not be here, and no version of it is asked for.
   for (const std::string library : {"libm.so.6", "libgcc_s.so.1"}) {
     inputs.push_back(folder.pathOf(library));
     runLinker(inputs.back(), {"-soname", library, empty});

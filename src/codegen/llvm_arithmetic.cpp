@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "codegen/llvm_halves.h"
 #include "support/error.h"
 
 namespace kiln::codegen {
@@ -163,11 +164,10 @@ Value* emitApply(Builder& builder, Arithmetic op, DType dtype, llvm::ArrayRef<Va
   return applyToIntegers(builder, op, isSigned(dtype), operands.front(), operands.back());
 }
 
-Value* emitCast(Builder& builder, Value* value, DType from, loop::Type to) {
+Value* emitCast(Builder& builder, const Target& target, Value* value, DType from, loop::Type to) {
   llvm::Type* type = registerType(builder.getContext(), to);
-  llvm::Type* half = type->getWithNewType(builder.getHalfTy());
-  if (from == DType::F16) return builder.CreateFPExt(builder.CreateBitCast(value, half), type);
-  if (to.dtype == DType::F16) return builder.CreateBitCast(builder.CreateFPTrunc(value, half), type);
+  if (from == DType::F16) return emitFromHalf(builder, target, value);
+  if (to.dtype == DType::F16) return emitToHalf(builder, target, value);
   if (to.dtype == DType::BF16)
     return builder.CreateBitCast(builder.CreateFPTrunc(value, type->getWithNewType(builder.getBFloatTy())),
                                  type);

@@ -2,6 +2,7 @@
 
 #include <llvm/IR/IRBuilder.h>
 
+#include "codegen/target.h"
 #include "loop/kernel.h"
 
 // Arithmetic in LLVM IR, with every case that LLVM leaves undefined given the meaning of ir::Arithmetic.
@@ -15,6 +16,7 @@ llvm::Type* registerType(llvm::LLVMContext& context, loop::Type type);
 llvm::Value* emitApply(llvm::IRBuilder<>& builder, ir::Arithmetic op, DType dtype,
                        llvm::ArrayRef<llvm::Value*> operands);
 
-llvm::Value* emitCast(llvm::IRBuilder<>& builder, llvm::Value* value, DType from, loop::Type to);
+llvm::Value* emitCast(llvm::IRBuilder<>& builder, const Target& target, llvm::Value* value, DType from,
+                      loop::Type to);
 
 }  // namespace kiln::codegen

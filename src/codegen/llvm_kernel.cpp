@@ -174,7 +174,7 @@ class BodyEmitter {
                        operands[2]);
       case Kind::Cast:
         if (!instruction.integers.empty()) return emitRounding(b_, target_, operands[0]);
-        return emitCast(b_, operands[0], instruction.operands[0].type.dtype, type);
+        return emitCast(b_, target_, operands[0], instruction.operands[0].type.dtype, type);
       case Kind::Bitcast: return b_.CreateBitCast(operands[0], typeOf(type));
       case Kind::Shuffle: return emitShuffle(instruction, operands);
       case Kind::Any: return b_.CreateOrReduce(operands[0]);
