@@ -8,6 +8,14 @@
 #include "support/padding.h"
 
 namespace kiln {
+namespace {
+
+/// MADV_POPULATE_READ and MADV_POPULATE_WRITE, which old headers lack. Linux before 5.14 refuses them, and
+/// pages then come as they are touched.
+constexpr int kPopulateRead = 22;
+constexpr int kPopulateWrite = 23;
+
+}  // namespace
 
 std::byte* mapHugePages(size_t bytes, int moreFlags) {
   const int64_t size = roundUp(static_cast<int64_t>(bytes), getpagesize());
@@ -34,7 +42,7 @@ std::byte* mapSmallPages(size_t bytes) {
 void unmapPages(std::span<std::byte> pages) { munmap(pages.data(), pages.size()); }
 
 void prefaultPages(std::span<const std::byte> pages) {
-  madvise(const_cast<std::byte*>(pages.data()), pages.size(), MADV_POPULATE_READ);
+  madvise(const_cast<std::byte*>(pages.data()), pages.size(), kPopulateRead);
 }
 
 void discardPages(std::span<const std::byte> pages) {
@@ -49,7 +57,7 @@ void PageSupply::populate(std::span<std::byte> piece) {
 
   if (takesSmall) madvise(piece.data(), piece.size(), MADV_NOHUGEPAGE);
   const auto start = std::chrono::steady_clock::now();
-  madvise(piece.data(), piece.size(), MADV_POPULATE_WRITE);
+  madvise(piece.data(), piece.size(), kPopulateWrite);
   const std::chrono::nanoseconds time = std::chrono::steady_clock::now() - start;
   if (takesSmall) madvise(piece.data(), piece.size(), MADV_HUGEPAGE);
 

@@ -6,7 +6,7 @@
 
 namespace kiln {
 
-bool isMainThread() { return gettid() == getpid(); }
+bool isMainThread() { return syscall(SYS_gettid) == getpid(); }
 
 void nameThisThread(const char* name) { pthread_setname_np(pthread_self(), name); }
 
