@@ -20,6 +20,10 @@ if(KILN_BUILD_COMPILER)
   install(TARGETS kiln EXPORT TensorKiln)
 endif()
 
+include(cmake/Licences.cmake)
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
+kiln_install_licences(${CMAKE_INSTALL_DOCDIR}/licenses)
+
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/TensorKiln)
 install(EXPORT TensorKiln NAMESPACE TensorKiln:: FILE TensorKilnConfig.cmake DESTINATION ${package})
 write_basic_package_version_file(generated/TensorKilnConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

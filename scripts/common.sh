@@ -18,16 +18,16 @@ announce() {
   printf '\n== %s (at %d s)\n' "$1" "$SECONDS" >&2
 }
 
-# install_debian_packages [PACKAGE...]: those of scripts/debian-packages.txt, and these.
-install_debian_packages() {
+# install_only PACKAGE...: these packages of Debian.
+install_only() {
   local package missing=() as_root=()
   if ! command -v apt-get >/dev/null; then
-    echo "This is not Debian: assuming that the equivalents of scripts/debian-packages.txt are installed."
+    echo "This is not Debian: assuming that the equivalents of $* are installed."
     return
   fi
-  while read -r package; do
+  for package; do
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
-  done < <(cat scripts/debian-packages.txt && printf '%s\n' "$@" | grep .)
+  done
   ((${#missing[@]})) || return 0
 
   announce "Installing ${missing[*]}"
@@ -36,6 +36,13 @@ install_debian_packages() {
   "${as_root[@]}" apt-get update -qq || true
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends -o Acquire::Retries=3 "${missing[@]}"
+}
+
+# install_debian_packages [PACKAGE...]: those of scripts/debian-packages.txt, and these.
+install_debian_packages() {
+  local listed
+  mapfile -t listed <scripts/debian-packages.txt
+  install_only "${listed[@]}" "$@"
 }
 
 # pip_setting VARIABLE NAME: from the environment, or else from pip's configuration files.

@@ -1,7 +1,7 @@
 # The Python package, importable from <build>/python. _runtime needs only the runtime library, so running a
 # model never loads LLVM.
 
-find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 if(Python_FOUND)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
     OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
@@ -24,8 +24,8 @@ endforeach()
 
 # kiln_extension(<name> <libraries>...): the module _<name>, from <name>_module.cpp.
 function(kiln_extension name)
-  nanobind_add_module(_${name} NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN tensorkiln ${name}_module.cpp convert.cpp
-    runners.cpp)
+  nanobind_add_module(_${name} NB_STATIC STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN tensorkiln ${name}_module.cpp
+    convert.cpp runners.cpp)
   target_include_directories(_${name} PRIVATE ${PROJECT_BINARY_DIR}/layers/bindings)
   target_link_libraries(_${name} PRIVATE ${ARGN})
   set_target_properties(_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
