@@ -54,9 +54,11 @@ class Planner : schedule::Receiver {
     for (Call& call : std::views::reverse(calls)) {
       for (size_t i = 0; i < call.writes.size(); ++i) {
         const ir::Value& tensor = call.launch.arguments[i].tensor;
-        if (call.writes[i] && origins_.contains(tensor) &&
-            complete.emplace(tensor, call.launch.condition).second)
+        if (!call.writes[i] || !origins_.contains(tensor)) continue;
+        if (complete.emplace(tensor, call.launch.condition).second)
           call.results.push_back({origins_.at(tensor), tensor->type, schedules_.layouts[tensor]});
+        // An earlier call that always runs only starts it.
+        complete.emplace(tensor, 1);
       }
     }
     for (const auto& entry : complete) origins_.erase(entry.first);
@@ -93,8 +95,9 @@ class Planner : schedule::Receiver {
   void takeLaunches() override {
     std::vector<Call> calls;
     for (schedule::Launch& launch : std::exchange(schedules_.launches, {})) {
-      Call call{.sizes = launch.kernel.sizes,
-                .tasks = sym::extentOf(launch.kernel.task) * launch.kernel.shares,
+      const sym::Expr tasks = sym::substitute(sym::extentOf(launch.kernel.task), launch.parameters);
+      Call call{.sizes = sym::substitute(launch.kernel.sizes, launch.parameters),
+                .tasks = tasks * launch.kernel.shares,
                 .grain = launch.kernel.shares};
       call.writes = storedBuffers(launch.kernel);
       call.variant = kernels_.add(std::exchange(launch.kernel, {}), launch.description, launch.scratchBytes);

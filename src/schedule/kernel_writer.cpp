@@ -56,6 +56,10 @@ loop::Value KernelWriter::addWeights(Weights weights) {
   return addBuffer(dtype);
 }
 
+sym::Expr KernelWriter::addParameter(std::string name, const sym::Expr& value, sym::Range range) {
+  return launch_.parameters.emplace(sym::symbol(std::move(name), range), value).first->first;
+}
+
 void KernelWriter::addLocal(const ir::Value& tensor) {
   const ir::Type type = plan_.layouts[tensor].storage->type;
   bases_[tensor] = {

@@ -73,6 +73,8 @@ class KernelWriter : public loop::Builder {
   /// Has the tensors that a Bind node looks up count as traffic only for the elements that it can fetch.
   void noteLookup(const ir::Scalar& bind);
   loop::Value addWeights(Weights weights);
+  /// A symbol for a size that the caller works out. Launches that differ only in these share a kernel.
+  sym::Expr addParameter(std::string name, const sym::Expr& value, sym::Range range);
   /// Puts a tensor in scratch memory, where it is private to the task.
   void addLocal(const ir::Value& tensor);
   /// Puts a tensor in memory that the schedule provides.

@@ -23,6 +23,8 @@ struct Argument {
 struct Launch {
   loop::Kernel kernel;
   std::vector<Argument> arguments;
+  /// What the caller supplies for those of the kernel's sizes that are not the model's.
+  sym::Substitution parameters;
   sym::Expr scratchBytes;
   /// The message for each of the kernel's faults.
   std::vector<std::string> faults;
