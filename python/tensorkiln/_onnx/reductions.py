@@ -1,6 +1,7 @@
 """Reductions, running totals, sorting and selection."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from onnx import helper
 
@@ -113,6 +114,10 @@ def _multiply(scope: Scope, a: Tensor, b: Tensor) -> Tensor:
     return scope.op("Mul", a, b)
 
 
+def _extreme_of_two(operator: str, scope: Scope, a: Tensor, b: Tensor) -> Tensor:
+    return scope.op(operator, a, b)
+
+
 def _after_identities(scope: Scope, x: Tensor, axis: int, count: Tensor, identity: float) -> Tensor:
     amounts = scope.op("Concat", count, scope.constant([0]), axis=0)
     return scope.op("Pad", x, amounts, identity, scope.constant([axis]))
@@ -149,9 +154,16 @@ def _scan(
     return scope.append(loop, [None, scope.constant(True, "bool"), one, padded], ["int64", x.dtype])[1]
 
 
-@rule("cum_prod", "log_cum_sum_exp")
+@rule("cum_prod", "log_cum_sum_exp", "cum_min", "cum_max")
 def _running_total(scope: Scope, call: Call) -> Tensor:
-    identity, step = (1, _multiply) if call.operator == "cum_prod" else (float("-inf"), _log_add_exp)
+    lowest, highest = limits(call.dtype)
+    ways: dict[str, tuple[float, Callable[[Scope, Tensor, Tensor], Tensor]]] = {
+        "cum_prod": (1, _multiply),
+        "log_cum_sum_exp": (lowest, _log_add_exp),
+        "cum_min": (highest, partial(_extreme_of_two, "Min")),
+        "cum_max": (lowest, partial(_extreme_of_two, "Max")),
+    }
+    identity, step = ways[call.operator]
     size, axis = call.shape[call.axis], call.axis
 
     def ordered(x: Tensor) -> Tensor:

@@ -7,6 +7,7 @@
 #include "ops/common/statements.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/movement.h"
+#include "ops/routine_kinds.h"
 #include "ops/table.h"
 #include "sym/bounds.h"
 
@@ -69,6 +70,24 @@ const Op kUnravel{.name = "unravel",
                   .compute = defineUnravel};
 
 extern const Family kCompactions{"Indexing", {&kCompact, &kUnravel}};
+
+/// A true element goes after those before it. One step more, which has no element, stores their number.
+std::optional<RoutineKind> kindOfCompaction(const Op& op, Call& call) {
+  if (&op != &kCompact) return std::nullopt;
+  const Expr& length = call[0]->type.shape[0];
+  const Expr step = sym::index("i", length + 1);
+  const Scalar isTrue = when({length - 1 - step}, load(call[0], {step}), constant(DType::Bool, 0));
+  const auto write = [=](const Values& outputs, const Scalar& count) {
+    return Statements{
+        ifThen(isTrue, {assign(loadAt(outputs[0], {0}, 0, count), indexValue(step))}),
+        ifThen(ir::equal(indexValue(step), indexValue(length)), {assign(load(outputs[1], {}), count)})};
+  };
+  return Scan{.step = step,
+              .element = {ir::cast(DType::I64, isTrue)},
+              .totals = plainTotals(DType::I64, indexValue(0), ir::operator+),
+              .exclusive = true,
+              .write = write};
+}
 
 Value truePositions(Builder& builder, const Value& mask) {
   const Values compacted = builder.addMany(kCompact, {mask}, {});

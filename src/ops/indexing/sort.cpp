@@ -4,6 +4,7 @@
 #include "ops/common/heap.h"
 #include "ops/common/operands.h"
 #include "ops/common/statements.h"
+#include "ops/routine_kinds.h"
 #include "ops/table.h"
 #include "sym/bounds.h"
 
@@ -220,18 +221,65 @@ Statement bySizes(const Expr& slack, const std::function<Statement()>& then,
   return ifThen(ir::lessEqual(indexValue(0), indexValue(slack)), std::move(first), {otherwise()});
 }
 
-Routine defineTopPositions(Call& call) {
+Ranking rankElements(Call& call) {
   const Value& x = call[0];
   const int64_t axis = call.attributes.get<int64_t>("axis");
   const Expr count = sizeAttribute(call, "count");
   const Expr& total = x->type.shape[axis];
   call.requireNonNegative(total - count, "takes {} elements from an axis of size {}", {count, total});
   const Exprs axes = makeAxes(replaced(x->type.shape, axis, count));
+  const Expr item = sym::index("item", total);
+  const Scalar rising = integerKey(load(x, replaced(axes, axis, item)));
+  return {.rows = without(axes, axis),
+          .item = item,
+          .key = flagAttribute(call, "largest") ? negation(rising) : rising,
+          .rank = axes[axis],
+          .place = axes};
+}
+
+/// The first difference decides. It scores twice its column, and one more if it is in favour of `b`.
+Scalar rowComesBefore(const Value& x, const Scalar& a, const Scalar& b) {
+  const Shape& shape = x->type.shape;
+  const Expr first = sym::index("first", shape[0]);
+  const Expr second = sym::index("second", shape[0]);
+  const Expr column = sym::index("column", shape[1]);
+  const Scalar left = load(x, {first, column});
+  const Scalar right = load(x, {second, column});
+  const Scalar tie = indexValue(shape[1] * 2) + ir::cast(DType::I64, ir::lessEqual(b, a));
+  const Scalar score = ir::select(sortsBelow(left, right), indexValue(column * 2),
+                                  ir::select(sortsBelow(right, left), indexValue(column * 2 + 1), tie));
+  const Scalar decision =
+      ir::bind(first, a, ir::bind(second, b, ir::reduce(Arithmetic::Min, {column}, score)));
+  return isZero(ir::apply(Arithmetic::And, {ir::min(decision, tie), indexValue(1)}));
+}
+
+Ranking rankRows(Call& call) {
+  const Value& x = call[0];
+  checkRank(x, 2, "rows");
+  const Exprs axes = makeAxes({x->type.shape[0]});
+  const Expr item = sym::index("item", x->type.shape[0]);
+  Ranking ranking{.item = item, .key = constant(DType::I32, 0), .rank = axes[0], .place = axes};
+  if (x->type.shape[1] == 1) {
+    ranking.key = integerKey(load(x, {item, 0}));
+  } else {
+    ranking.before = [=](const Scalar& a, const Scalar& b) { return rowComesBefore(x, a, b); };
+  }
+  return ranking;
+}
+
+Selection::Key keysOf(const Ranking& ranking) {
+  return [&](const Expr& position) { return substitute(ranking.key, {{ranking.item, position}}); };
+}
+
+Routine defineTopPositions(Call& call) {
+  const Ranking ranking = rankElements(call);
+  const Value& x = call[0];
+  const int64_t axis = call.attributes.get<int64_t>("axis");
+  const Expr& count = sym::extentOf(ranking.rank);
+  const Expr& total = sym::extentOf(ranking.item);
+  const Exprs& axes = ranking.place;
   const bool largest = flagAttribute(call, "largest");
-  const Selection::Key key = [&](const Expr& position) {
-    const Scalar rising = integerKey(load(x, replaced(axes, axis, position)));
-    return largest ? negation(rising) : rising;
-  };
+  const Selection::Key key = keysOf(ranking);
   const auto elementAt = [&](const Scalar& position) { return loadAt(x, axes, axis, position); };
 
   Selection selection(axes, axis, total);
@@ -250,27 +298,12 @@ Routine defineTopPositions(Call& call) {
 }
 
 Routine defineSortRows(Call& call) {
-  const Value& x = call[0];
-  checkRank(x, 2, "rows");
-  const Shape& shape = x->type.shape;
-  const auto before = [&](const Scalar& a, const Scalar& b) {
-    // The first difference decides. It scores twice its column, and one more if it is in favour of `b`.
-    const Expr first = sym::index("first", shape[0]);
-    const Expr second = sym::index("second", shape[0]);
-    const Expr column = sym::index("column", shape[1]);
-    const Scalar left = load(x, {first, column});
-    const Scalar right = load(x, {second, column});
-    const Scalar tie = indexValue(shape[1] * 2) + ir::cast(DType::I64, ir::lessEqual(b, a));
-    const Scalar score = ir::select(sortsBelow(left, right), indexValue(column * 2),
-                                    ir::select(sortsBelow(right, left), indexValue(column * 2 + 1), tie));
-    const Scalar decision =
-        ir::bind(first, a, ir::bind(second, b, ir::reduce(Arithmetic::Min, {column}, score)));
-    return isZero(ir::apply(Arithmetic::And, {ir::min(decision, tie), indexValue(1)}));
-  };
-  Selection selection(makeAxes({shape[0]}), 0, shape[0]);
-  const Selection::Key sole = [&](const Expr& row) { return integerKey(load(x, {row, 0})); };
-  if (shape[0] != 0)
-    selection.routine.body = {shape[1] == 1 ? selection.byDigits(sole) : selection.byHeap(before)};
+  const Ranking ranking = rankRows(call);
+  const Expr& total = sym::extentOf(ranking.item);
+  Selection selection(ranking.place, 0, total);
+  if (total != 0)
+    selection.routine.body = {ranking.before ? selection.byHeap(ranking.before)
+                                             : selection.byDigits(keysOf(ranking))};
   return std::move(selection.routine);
 }
 
@@ -309,6 +342,12 @@ const Op kStartsRun{
     .compute = defineStartsRun};
 
 extern const Family kSorts{"Indexing", {&kTopPositions, &kSortRows, &kStartsRun}};
+
+std::optional<RoutineKind> kindOfSort(const Op& op, Call& call) {
+  if (&op == &kTopPositions) return rankElements(call);
+  if (&op == &kSortRows) return rankRows(call);
+  return std::nullopt;
+}
 
 Value topPositions(Builder& builder, const Value& x, int64_t axis, const Expr& count, bool largest) {
   return builder.add(kTopPositions, {x},

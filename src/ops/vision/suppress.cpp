@@ -1,13 +1,12 @@
 #include "ops/vision/suppress.h"
 
-#include <array>
-
 #include "ops/common/broadcast.h"
 #include "ops/common/formulas.h"
 #include "ops/common/heap.h"
 #include "ops/common/operands.h"
 #include "ops/common/statements.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/routine_kinds.h"
 #include "ops/table.h"
 
 namespace kiln::ops {
@@ -23,12 +22,13 @@ constexpr int64_t kPositions = int64_t{1} << 32;
 constexpr int64_t kScoresAtOnce = 32;
 
 /// The lower ends of both axes, their upper ends, and the area.
-using Box = std::array<Scalar, 5>;
+using Box = Scalars;
+constexpr size_t kBoxFields = 5;
 
 Box boxOf(Call& call, const Expr& batch, const Scalar& position) {
   const DType working = workingType(call[0]->type.dtype);
   const bool centered = flagAttribute(call, "centered");
-  Box box;
+  Box box(kBoxFields);
   for (int64_t axis = 0; axis < 2; ++axis) {
     const Scalar a = ir::cast(working, loadAt(call[0], {batch, 0, axis}, 1, position));
     const Scalar b = ir::cast(working, loadAt(call[0], {batch, 0, axis + 2}, 1, position));
@@ -95,8 +95,8 @@ Routine defineSuppress(Call& call) {
   const Expr next = sym::index("next", limit);
   const Expr earlier = sym::index("earlier", next);
   const Box box = boxOf(call, axes[0], best);
-  Box written;
-  Box kept;
+  Box written(kBoxFields);
+  Box kept(kBoxFields);
   Statements write;
   for (size_t field = 0; field < box.size(); ++field) {
     const Value column = addLocal(routine, {box[field].dtype(), {limit}});
@@ -131,6 +131,24 @@ const Op kSuppress{.name = "suppress",
                    .routine = defineSuppress};
 
 extern const Family kSuppressions{"Images", {&kSuppress}};
+
+std::optional<RoutineKind> kindOfSuppression(const Op& op, Call& call) {
+  if (&op != &kSuppress) return std::nullopt;
+  const Exprs axes = makeAxes(checkedShape(call));
+  const Expr rank = sym::index("rank", sizeAttribute(call, "limit"));
+  const Scalar score = load(call[1], axes);
+  const Scalar qualifies = call.has(3) ? ir::less(load(call[3], {}), score) : constant(DType::Bool, 1);
+  // Those that do not qualify come last, though a NaN among them is the highest score.
+  const Scalar falling = negation(integerKey(score));
+  const Scalar key = ir::select(qualifies, falling, identityOf(Arithmetic::Min, falling.dtype()));
+  const Scalar maxOverlap = load(call[2], {});
+  return Sieve{.ranking = {{axes[0], axes[1]}, axes[2], key, rank, replaced(axes, 2, rank)},
+               .qualifies = qualifies,
+               .features = boxOf(call, axes[0], indexValue(axes[2])),
+               .hides = [=](const Box& kept, const Box& candidate) {
+                 return overlapsMoreThan(candidate, kept, maxOverlap);
+               }};
+}
 
 Value suppress(Builder& builder, const Value& boxes, const Value& scores, const Suppression& options) {
   return builder.add(kSuppress, {boxes, scores, options.maxOverlap, options.minScore},

@@ -58,6 +58,7 @@ def test_integer_reductions(dtype):
     def function(_, x, empty):
         reductions = (ops.reduce_sum, ops.reduce_prod, ops.reduce_min, ops.reduce_max, ops.reduce_mean)
         picks = [f(x, 1) for f in (ops.arg_min, ops.arg_max, ops.cum_sum, ops.cum_prod)]
+        picks += [f(x, 1, exclusive=True) for f in (ops.cum_min, ops.cum_max)]
         return [*(f(y, 1) for f in reductions for y in (x, empty)), *picks, x @ x.T, *ops.top_k(x, 2)]
 
     values = extremes(dtype)

@@ -55,7 +55,7 @@ LAYERS = """
 NAMES = [
     *f"{ELEMENTWISE} {MOVEMENT} {INDEXING} {REDUCTIONS}".split(),
     *(f"nn.functional.{name}" for name in LAYERS.split()),
-    *("hypot", "logcumsumexp", "std_mean"),
+    *("cummax", "cummin", "hypot", "logcumsumexp", "std_mean"),
 ]
 
 

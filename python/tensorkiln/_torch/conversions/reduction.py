@@ -10,7 +10,7 @@ from ..._graph.step import dtype_of
 from ..._graph.types import working_type
 from ..._graph.value import Value
 from ..call import Call, converts
-from ..tensors import as_dtype, at_least_1d
+from ..tensors import along, as_dtype, at_least_1d
 
 Axes = list[int] | int | None
 
@@ -95,6 +95,17 @@ def _scan(op: str, call: Call, x: Value, axis: int) -> Value:
     return ops.reshape(totals, x.shape)
 
 
+def _running_extreme(op: str, call: Call, x: Value, axis: int) -> list[Value]:
+    """The position is that of the last element which is the extreme so far, or NaN."""
+    row = at_least_1d(x)
+    leads = ops.equal(row, getattr(ops, op)(row, axis)) | ops.not_equal(row, row)
+    steps = along(call.builder.iota(row.shape[axis]), axis, row.ndim)
+    positions = ops.cum_max(ops.select(leads, steps, 0), axis)
+    return [ops.reshape(y, x.shape) for y in (ops.gather_elements(row, positions, axis), positions)]
+
+
+converts("cummax")(functools.partial(_running_extreme, "cum_max"))
+converts("cummin")(functools.partial(_running_extreme, "cum_min"))
 converts("cumsum")(functools.partial(_scan, "cum_sum"))
 converts("cumprod")(functools.partial(_scan, "cum_prod"))
 converts("logcumsumexp")(functools.partial(_scan, "log_cum_sum_exp"))
