@@ -14,6 +14,7 @@
 #include "schedule/estimate.h"
 #include "schedule/gpu/schedules.h"
 #include "schedule/gpu/team.h"
+#include "sym/bounds.h"
 
 namespace kiln::schedule::gpu {
 namespace {
@@ -54,7 +55,11 @@ Team chooseTeam(const Group& group, const Rows& rows, const Probes& probes, cons
   const int64_t count = typical(countOf(rows.outer));
   const int64_t busy = gpu.multiprocessors * kBusyThreads;
   int64_t length = typical(countOf(rows.inner));
-  for (const ir::Scalar& node : rows.statistics) length = std::max(length, typical(countOf(node->indices)));
+  int64_t longest = 0;
+  for (const ir::Scalar& node : rows.statistics) {
+    length = std::max(length, typical(countOf(node->indices)));
+    longest = std::max(longest, sym::rangeOf(countOf(node->indices)).highest);
+  }
 
   Team team{.across = length < kShortRow || readsAcross(rows, probes), .lanes = widestLanes(group)};
   if (team.across) {
@@ -67,6 +72,8 @@ Team chooseTeam(const Group& group, const Rows& rows, const Probes& probes, cons
   }
   team.lanes = spareLanes(team.lanes, count * length, gpu);
   team.size = powerOfTwoFor(length / kMemberElements);
+  // Threads that would idle anyway are ready for the longest row that a symbolic size allows.
+  if (countOf(rows.outer).isConstant()) length = std::max(length, longest);
   while (count * team.size < busy && team.size * team.lanes < length) team.size *= 2;
   team.size = std::min<int64_t>(team.size, gpu.blockThreads);
   team.perBlock = std::max<int64_t>(kSmallBlockThreads / team.size, 1);

@@ -71,6 +71,11 @@ def block_reduction(g):
     ]
 
 
+@case(r"reduction f32\[2\] in teams of (256|512)$")
+def few_rows_of_any_length(g):
+    return [reduce(g, "ReduceSum", g.input((2, g.name(700, 1, 0))), 1)]
+
+
 @case(r"reduction f32\[52\] in teams of 32$")
 def reduction_across_rows(g):
     return [reduce(g, "ReduceMean", g.input((71, 52)), 0)]
@@ -188,11 +193,38 @@ def attention_in_float16(g):
     return [g.matmul(g.op("Softmax", g.matmul(queries, g.transpose(keys, (1, 0)))), values)]
 
 
-@case("routine scatter", "routine (scan|cum)")
+@case("routine scatter_elements: in turn", "routine cum_sum: scan in teams of 1$")
 def routines(g):
     indices = g.input((3, 70), "int64", make=lambda sizes: g.numbers.integers(-5, 5, sizes))
     summed = g.op("ScatterElements", g.input((5, 70)), indices, g.input((3, 70)), reduction="add")
     return [g.op("CumSum", summed, g.constant(0, "int64"))]
+
+
+@case("routine cum_sum: totals of pieces", "routine compact: scan")
+def long_scan_and_compaction(g):
+    mask = g.input((70,), "bool", make=lambda sizes: g.numbers.random(sizes) < 0.5)
+    positions = g.op("NonZero", mask, shape=(1, g.unknown()), dtype="int64")
+    return [g.op("CumSum", g.input((150, 20)), g.constant(0, "int64")), positions]
+
+
+@case("routine top_positions: sort of tiles", "routine top_positions: last merge")
+def top_of_a_long_row(g):
+    values = g.op("TopK", g.input((1100,)), g.integers(3), shape=(3,))
+    positions = g.value((3,), "int64")
+    g.nodes[-1].output.append(positions.name)
+    return [values, positions]
+
+
+@case("routine scatter_elements: sort of rows", "routine scatter_elements: each run in order")
+def scatter_of_many_updates(g):
+    indices = g.input((45, 2), "int64", make=lambda sizes: g.numbers.integers(-4, 4, sizes))
+    return [g.op("ScatterElements", g.input((4, 2)), indices, g.input((45, 2)), reduction="add")]
+
+
+@case("routine suppress: sieve")
+def suppression(g):
+    operands = g.input((1, 21, 4)), g.input((1, 2, 21)), g.integers(9), g.constant([0.2], "float32")
+    return [g.op("NonMaxSuppression", *operands, shape=(g.unknown(), 3), dtype="int64")]
 
 
 @case(r"contraction f32 d\d+xd\d+xd\d+ ", r"rows f32\[d")

@@ -4,47 +4,21 @@ It mistakes integers of a few bits, which its optimiser can make. Before believi
 condition, try the build option -cl-opt-disable.
 """
 
-from pathlib import Path
-
-import numpy as np
 import pytest
 
 from gpu.cases import CASES, TILED
-from helpers.gpu_check import Build, build_with_other_tilings, run_command, with_tf32
+from helpers.gpu_check import OCLGRIND, Build, build_with_other_tilings, simulate, with_tf32
 from helpers.sampling import seeds
 from helpers.schedule_check import assert_close, reference
 
-DRIVER = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
-
-pytestmark = pytest.mark.skipif(not DRIVER.exists(), reason="Oclgrind is not installed")
-
-
-def simulate(build, feed, build_options=""):
-    """Returns Oclgrind's complaints and the outputs."""
-    inputs, outputs, log = (build.folder / name for name in ("inputs.npz", "outputs.npz", "oclgrind.log"))
-    np.savez(inputs, **feed)
-    log.unlink(missing_ok=True)
-    result = run_command(
-        *("run", build.artifact, "-i", inputs, "-o", outputs),
-        OCL_ICD_VENDORS=str(DRIVER),
-        OCLGRIND_LOG=str(log),
-        OCLGRIND_DATA_RACES="1",
-        OCLGRIND_UNIFORM_WRITES="1",
-        OCLGRIND_CHECK_API="1",
-        OCLGRIND_MAX_ERRORS="5",
-        OCLGRIND_LOCAL_MEM_SIZE=str(128 << 10),
-        OCLGRIND_NUM_THREADS="1",
-        OCLGRIND_BUILD_OPTIONS=build_options,
-    )
-    assert result.returncode == 0, result.stderr
-    return log.read_text(), [np.load(outputs)[value.name] for value in build.graph.outputs]
+pytestmark = pytest.mark.skipif(not OCLGRIND.exists(), reason="Oclgrind is not installed")
 
 
 def assert_clean(build):
     for feed in build.graph.feeds():
-        complaints, outputs = simulate(build, feed)
+        complaints, outputs = simulate(build.artifact, feed)
         assert complaints == ""
-        assert_close(outputs, reference(build.graph.model())(feed))
+        assert_close([outputs[y.name] for y in build.graph.outputs], reference(build.graph.model())(feed))
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -70,4 +44,4 @@ def test_a_tiling_for_a_large_card_is_clean(name, seed, tmp_path):
 )
 def test_a_broken_kernel_is_caught(sabotage, complaint, tmp_path):
     build = Build(CASES["transpose"].graph(), "opencl", tmp_path)
-    assert complaint in simulate(build, next(build.graph.feeds()), sabotage)[0]
+    assert complaint in simulate(build.artifact, next(build.graph.feeds()), sabotage)[0]

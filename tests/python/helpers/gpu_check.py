@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -17,6 +18,7 @@ from helpers.tiny_models import dense
 
 GPU = os.environ.get("KILN_TEST_GPU", "opencl")
 PACKAGE = Path(kiln.__file__).parent
+OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
 
 
 def with_tf32(target, wanted=True):
@@ -45,6 +47,29 @@ def run_command(*arguments, **variables):
     return subprocess.run(
         [*command, *arguments], capture_output=True, text=True, env=environment, timeout=900
     )
+
+
+def simulate(artifact, feed, build_options=""):
+    """Returns Oclgrind's complaints, and the outputs by name."""
+    inputs, outputs, log = (
+        artifact.with_name(name) for name in ("inputs.npz", "outputs.npz", "oclgrind.log")
+    )
+    np.savez(inputs, **feed)
+    log.unlink(missing_ok=True)
+    result = run_command(
+        *("run", artifact, "-i", inputs, "-o", outputs),
+        OCL_ICD_VENDORS=str(OCLGRIND),
+        OCLGRIND_LOG=str(log),
+        OCLGRIND_DATA_RACES="1",
+        OCLGRIND_UNIFORM_WRITES="1",
+        OCLGRIND_CHECK_API="1",
+        OCLGRIND_MAX_ERRORS="5",
+        OCLGRIND_LOCAL_MEM_SIZE=str(128 << 10),
+        OCLGRIND_NUM_THREADS="1",
+        OCLGRIND_BUILD_OPTIONS=build_options,
+    )
+    assert result.returncode == 0, result.stderr
+    return log.read_text(), dict(np.load(outputs))
 
 
 class Build:
