@@ -63,9 +63,9 @@ constexpr std::array kPipeline{
     // A GPU fuses the steps of the formula, whose products the stages below must see.
     Stage{"expand_attention", kAlways, expandAttention, Devices::Gpus},
     // Before all that folds constants, which would widen the scales and small matrices.
-    Stage{"pack_weights", 1, passes::packBlockedWeights, Devices::Cpus},
+    Stage{"pack_weights", 1, passes::packBlockedWeights},
     Stage{"fake_quantization_to_integer", 3},
-    Stage{"pack_weights", 1, passes::packWeights, Devices::Cpus},
+    Stage{"pack_weights", 1, passes::packWeights},
     Stage{"simplify_inference", 2},
     Stage{"narrow_factors", 1, passes::narrowFactors},
     Stage{"fold_constant", 1},

@@ -147,7 +147,7 @@ Value Builder::dot(Value terms, Value words, Value sums) {
   return emit(sums.type, {.kind = Kind::Dot, .operands = {terms, words, sums}});
 }
 
-Value Builder::roundToNormalBfloat(Value floats) {
+Value Builder::roundToBfloat(Value floats) {
   return emit({DType::BF16, floats.type.lanes}, {.kind = Kind::Cast, .operands = {floats}});
 }
 

@@ -45,8 +45,8 @@ class Builder {
   Value select(Value condition, Value a, Value b) { return apply(Arithmetic::Select, {condition, a, b}); }
   Value mulAdd(Value a, Value b, Value c);
   Value dot(Value terms, Value words, Value sums);
-  /// Quicker than a cast, on a machine with dots of bfloat16. A denormal may give zero.
-  Value roundToNormalBfloat(Value floats);
+  /// Quicker than a cast, on a GPU or a CPU with dots of bfloat16. On the latter a denormal may give zero.
+  Value roundToBfloat(Value floats);
   /// The nearest i32 to a float32, on a CPU. Ties go to even. What is too large gives either end of the
   /// range, and NaN gives any number.
   Value roundToInteger(Value floats);

@@ -51,8 +51,7 @@ struct Instruction {
           ///< are four u8 against i8, four i8 where the machine has that, two i16, or two bfloat16 whose
           ///< denormals count as zero. The terms are one word for all sums, or one for each. Sums of i16 each
           ///< take two u8 against i8, and must not overflow
-    Cast,      ///< to bfloat16 only where the machine has dots of it, and denormals may then give zero; with
-               ///< integers, Builder::roundToInteger
+    Cast,      ///< to bfloat16 only as Builder::roundToBfloat; with integers, Builder::roundToInteger
     Bitcast,   ///< on a CPU, a vector may become one of more lanes or fewer
     Shuffle,   ///< the lanes `integers` of two vectors laid end to end
     Any,       ///< whether any lane is true
@@ -102,7 +101,8 @@ struct Instruction {
 
 /// The work of a tensor core. A warp multiplies `rows` by `columns` over kDepthBytes of depth, and adds the
 /// result to its threads' float32 sums. Each factor is in scratch memory, with `pitch` elements from one row
-/// or column to the next. float32 factors are rounded to TensorFloat-32.
+/// or column to the next. float32 factors are rounded to TensorFloat-32. Rows of u8 and columns of i8 have
+/// sums of i32, which wrap.
 ///
 /// The result is cut into pieces of 16 by 8, taken row by row. Of each, thread t holds four sums: those in
 /// rows t / 4 and t / 4 + 8, and in columns 2 * (t % 4) and the next.

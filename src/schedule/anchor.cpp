@@ -137,6 +137,14 @@ ir::Scalar soleReduction(const ir::Scalar& body) {
   return reductions.size() == 1 && !conditional ? reductions.front() : ir::Scalar();
 }
 
+std::vector<ir::Scalar> loadsOf(const ir::Scalar& body, const ir::Value& tensor) {
+  std::vector<ir::Scalar> loads;
+  visit(body, [&](const ir::Scalar& node) {
+    if (node->tensor == tensor) loads.push_back(node);
+  });
+  return loads;
+}
+
 std::optional<size_t> anchorVectorAxis(const ir::Compute& compute) {
   const ir::Scalar reduction = soleReduction(compute.body);
   if (!reduction) return std::nullopt;

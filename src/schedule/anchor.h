@@ -47,6 +47,9 @@ std::optional<Window> matchWindow(const sym::Exprs& axes, const ir::Scalar& redu
 /// The expression's only Reduce, if it has exactly one.
 ir::Scalar soleReduction(const ir::Scalar& body);
 
+/// Every load of the tensor in the body.
+std::vector<ir::Scalar> loadsOf(const ir::Scalar& body, const ir::Value& tensor);
+
 /// If the compute is an anchor, the position of the axis that its schedule vectorises.
 std::optional<size_t> anchorVectorAxis(const ir::Compute& compute);
 

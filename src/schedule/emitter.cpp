@@ -251,6 +251,8 @@ Value Emitter::compute(const ir::Scalar& node) {
     case Kind::Cast:
       if (const ir::Scalar quicker = w.machine().gpu ? ir::Scalar() : quickRounding(node))
         return emit(quicker);
+      if (w.machine().gpu && node.dtype() == DType::BF16 && node->operands[0].dtype() == DType::F32)
+        return w.roundToBfloat(emit(node->operands[0]));
       return w.cast(node.dtype(), emit(node->operands[0]));
     case Kind::Bitcast: return w.bitcast(node.dtype(), emit(node->operands[0]));
     case Kind::When: return emitWhen(node);

@@ -41,6 +41,7 @@ HELPER u16 narrow_to_half(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y)
 #endif
 
 #if __CUDA_ARCH__ >= 800
+HELPER u16 narrow_to_bfloat(f32 x) { u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
 #define START_COPY(to, from, valid) asm volatile( \
   "{ .reg .pred zeros; setp.eq.u32 zeros, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, zeros; }" \
   :: "r"((u32)__cvta_generic_to_shared(to)), "l"(from), "r"((u32)(valid)) : "memory")
@@ -52,7 +53,7 @@ HELPER u16 narrow_to_half(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y)
 #define AWAIT_COPIES(unfinished)
 #endif
 
-enum Factors { f16_factors, bf16_factors, f32_factors };
+enum Factors { f16_factors, bf16_factors, f32_factors, u8_factors };
 
 template <Factors Kind>
 HELPER void load_pieces(u32 (&words)[4], const void* address) {
@@ -65,14 +66,14 @@ HELPER void load_pieces(u32 (&words)[4], const void* address) {
   }
 }
 
-#define MULTIPLY(shape, type) asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 " \
+#define MULTIPLY(shape, types, sum) asm("mma.sync.aligned." shape ".row.col." types " " \
   "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-  : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3]) \
+  : sum(s[0]), sum(s[1]), sum(s[2]), sum(s[3]) \
   : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
-template <Factors Kind, int Rows, int Columns, int Pitch, typename T>
-HELPER void warp_product(f32* sums, const T* left, const T* right) {
-  const int lane = THREAD % 32, half = 16 / sizeof(T);
+template <Factors Kind, int Rows, int Columns, int Pitch, typename Sum, typename Left, typename Right>
+HELPER void warp_product(Sum* sums, const Left* left, const Right* right) {
+  const int lane = THREAD % 32, half = 16 / sizeof(Left);
   u32 rows[Rows / 16][4], columns[Columns / 16][4];
 #pragma unroll
   for (int i = 0; i < Rows / 16; ++i)
@@ -83,12 +84,13 @@ HELPER void warp_product(f32* sums, const T* left, const T* right) {
 #pragma unroll
   for (int piece = 0; piece < Rows * Columns / 128; ++piece) {
     const int j = piece % (Columns / 8);
-    f32* s = sums + piece * 4;
+    Sum* s = sums + piece * 4;
     const u32* a = rows[piece / (Columns / 8)];
     const u32* b = columns[j / 2] + j % 2 * 2;
-    if constexpr (Kind == f16_factors) MULTIPLY("m16n8k16", "f16");
-    if constexpr (Kind == bf16_factors) MULTIPLY("m16n8k16", "bf16");
-    if constexpr (Kind == f32_factors) MULTIPLY("m16n8k8", "tf32");
+    if constexpr (Kind == f16_factors) MULTIPLY("m16n8k16", "f32.f16.f16.f32", "+f");
+    if constexpr (Kind == bf16_factors) MULTIPLY("m16n8k16", "f32.bf16.bf16.f32", "+f");
+    if constexpr (Kind == f32_factors) MULTIPLY("m16n8k8", "f32.tf32.tf32.f32", "+f");
+    if constexpr (Kind == u8_factors) MULTIPLY("m16n8k32", "s32.u8.s8.s32", "+r");
   }
 }
 #define WARP_PRODUCT(type, rows, columns, pitch, sums, left, right) \
@@ -127,9 +129,9 @@ HELPER void warp_mix(f32* sums, const f32* left, const T* right) {
         f32* s = sums + (piece / 2 * Columns + j) / 2 + piece % 2 * 4;
         const u32* a = rows[piece / 2];
         const u32* b = columns + piece % 2 * 2;
-        if constexpr (Kind == f16_factors) MULTIPLY("m16n8k16", "f16");
-        if constexpr (Kind == bf16_factors) MULTIPLY("m16n8k16", "bf16");
-        if constexpr (Kind == f32_factors) MULTIPLY("m16n8k8", "tf32");
+        if constexpr (Kind == f16_factors) MULTIPLY("m16n8k16", "f32.f16.f16.f32", "+f");
+        if constexpr (Kind == bf16_factors) MULTIPLY("m16n8k16", "f32.bf16.bf16.f32", "+f");
+        if constexpr (Kind == f32_factors) MULTIPLY("m16n8k8", "f32.tf32.tf32.f32", "+f");
       }
     }
   }

@@ -134,6 +134,12 @@ const std::string_view kExpressionHelpers = R"(
   HELPER T floor_mod_##T(T a, T b) { return b == 0 ? 0 : a - floor_div_##T(a, b) * b; }
 FLOOR_DIVISION(i32)
 FLOOR_DIVISION(i64)
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ < 800
+HELPER u16 narrow_to_bfloat(f32 x) {
+  const u32 bits = bits_of_f32(x);
+  return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+#endif
 )";
 
 std::string_view registerType(DType dtype) { return dtype == DType::Bool ? "bool" : memoryType(dtype); }
@@ -168,6 +174,7 @@ std::string applyText(const Dialect& dialect, Arithmetic op, DType dtype,
 std::string castText(const std::string& value, DType from, DType to) {
   if (from == DType::F16) return fmt::format("widen_half({})", value);
   if (to == DType::F16) return fmt::format("narrow_to_half({})", value);
+  if (to == DType::BF16) return fmt::format("narrow_to_bfloat({})", value);
   if (to == DType::Bool) return value + " != 0";
   if (isFloat(from) && !isFloat(to)) return saturate(value, from, to);
   return fmt::format("({}){}", registerType(to), value);

@@ -40,6 +40,8 @@ HELPER u16 narrow_to_half(f32 x) { u16 y; vstore_half_rte(x, 0, (half*)&y); retu
 HELPER f32 f16_factor(u16 x) { return widen_half(x); }
 HELPER f32 bf16_factor(u16 x) { return f32_of_bits((u32)x << 16); }
 HELPER f32 f32_factor(f32 x) { return isfinite(x) ? f32_of_bits((bits_of_f32(x) + 0x1000) & ~0x1fffu) : x; }
+// It takes the signed side too. Sums without a sign wrap.
+#define u8_factor(x) (u32)(i32)(x)
 #define WARP_PRODUCT(type, rows, columns, pitch, sums, left, right) \
   _Pragma("unroll 1") for (int sum = 0; sum < rows * columns / 32; ++sum) { \
     const int row = sum / 4 / (columns / 8) * 16 + sum % 4 / 2 * 8 + thread % 32 / 4; \
@@ -49,9 +51,7 @@ HELPER f32 f32_factor(f32 x) { return isfinite(x) ? f32_of_bits((bits_of_f32(x) 
   }
 
 HELPER f32 f16_rounded(f32 x) { return widen_half(narrow_to_half(x)); }
-HELPER f32 bf16_rounded(f32 x) {
-  return isfinite(x) ? f32_of_bits((bits_of_f32(x) + 0x7fff + (bits_of_f32(x) >> 16 & 1)) & ~0xffffu) : x;
-}
+#define bf16_rounded(x) bf16_factor(narrow_to_bfloat(x))
 #define f32_rounded f32_factor
 // In each round, four threads show one another eight terms of a row that they share.
 #define WARP_MIX(type, rows, columns, pitch, depth, sums, left, right) \

@@ -72,18 +72,23 @@ Scalar packedWeight(const PackedLayout& layout, const Value& words, const Expr& 
     return bitsAt(inWord(line + pair), sym::mod(quad, 2) * 4, 4) +
            bitsAt(inWord(3 * pair + 2), sym::mod(quad, 4) * 2, 2) * 16;
   };
-  const Scalar code = real(codeOf());
+  // A GPU converts integers slowly. These bits are those of 2^23 more than the number.
+  const auto raised = [](const Scalar& x) {
+    return ir::bitcast(DType::F32, ir::apply(Arithmetic::Or, {x, integerConstant(DType::I32, 0x4B000000)}));
+  };
+  const Scalar code = raised(codeOf());
   const Scalar scale = layout.scales == DType::F32
                            ? ir::bitcast(DType::F32, wordAt(lane * kBytes))
                            : real(ir::bitcast(layout.scales, ir::cast(DType::U16, bitsAt(lane * 2, 0, 16))));
   switch (layout.zeros) {
-    case PackedLayout::Zeros::Middle: return (code - static_cast<double>(layout.middleCode())) * scale;
-    case PackedLayout::Zeros::Bytes: return (code - real(bitsAt(layout.zerosAt() + lane, 0, 8))) * scale;
+    case PackedLayout::Zeros::Middle:
+      return (code - (0x1p23 + static_cast<double>(layout.middleCode()))) * scale;
+    case PackedLayout::Zeros::Bytes: return (code - raised(bitsAt(layout.zerosAt() + lane, 0, 8))) * scale;
     case PackedLayout::Zeros::Floats:
-      return (code - ir::bitcast(DType::F32, wordAt(layout.zerosAt() + lane * kBytes))) * scale;
+      return (code - 0x1p23 - ir::bitcast(DType::F32, wordAt(layout.zerosAt() + lane * kBytes))) * scale;
     default: {
       const Expr pair = layout.zerosAt() + sym::floorDiv(term, layout.block) * kWidth + lane;
-      return (code - real(bitsAt(pair, 0, 4))) * (real(bitsAt(pair, 4, 4)) + 1) * scale;
+      return (code - raised(bitsAt(pair, 0, 4))) * (real(bitsAt(pair, 4, 4)) + 1) * scale;
     }
   }
 }
@@ -92,13 +97,15 @@ Compute definePackedMatMul(Call& call) {
   const Value& x = call[0];
   const PackedLayout layout = checkedLayout(call, call[1]);
   checkLeastRank(x, 1, "data");
-  if (x->type.dtype != DType::F32) throw ModelError("needs data of f32, not {}", x->type.toString());
+  if (workingType(x->type.dtype) != DType::F32)
+    throw ModelError("needs data of f32, f16 or bf16, not {}", x->type.toString());
   call.requireEqual(x->type.shape.back(), layout.depth, "cannot multiply {} columns by {} rows");
   Exprs at = makeAxes(x->type.shape);
   Exprs axes = at;
   at.back() = sym::index("k", layout.depth);
   axes.back() = sym::index("column", layout.columns);
-  const Scalar term = load(x, at) * packedWeight(layout, call[1], axes.back(), at.back());
+  const Scalar term =
+      ir::cast(DType::F32, load(x, at)) * packedWeight(layout, call[1], axes.back(), at.back());
   return {axes, ir::reduce(Arithmetic::Add, {at.back()}, term)};
 }
 
@@ -160,7 +167,7 @@ const Op kQuantizedMatMul{
     .expand = expandQuantizedMatMul};
 const Op kPackedMatMul{
     .name = "packed_matmul",
-    .doc = "x times weights that the compiler has packed. With `rounds`, as quantized_matmul.",
+    .doc = "x times weights that the compiler has packed, in float32. With `rounds`, as quantized_matmul.",
     .operands = {"x", {"words", kOwnDType}},
     .attributes = packedProductParameters(),
     .traits = Trait::Internal,

@@ -3,7 +3,7 @@
 #include "ir/builder.h"
 #include "support/padding.h"
 
-// Quantised weights in the one form that a CPU both multiplies and looks up. passes/weights makes it.
+// Quantised weights in the one form that is both multiplied and looked up. passes/weights makes it.
 
 namespace kiln::ops {
 

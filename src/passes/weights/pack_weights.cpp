@@ -39,18 +39,26 @@ class PackedMatrices {
   std::multimap<const std::byte*, std::pair<QuantizedMatrix, PackedMatrix>> entries_;
 };
 
+/// A product reads 16-bit data as it is stored.
+ir::Value storedData(ir::Builder& builder, const ir::Value& x) {
+  const ir::Node* cast = builder.producer(x);
+  const ir::Value& source = cast != nullptr && cast->is(ops::kCast) ? cast->inputs[0] : x;
+  return x->type.dtype == DType::F32 && ops::workingType(source->type.dtype) == DType::F32 ? source : x;
+}
+
 ir::Values packProduct(PackedMatrices& matrices, ir::Builder& builder, const ir::Node& node) {
   const bool rounds = node.is(ops::kQuantizedMatMul);
   if ((!rounds && !node.is(ops::kMatMul) && !node.is(ops::kMixedMatMul)) ||
-      node.outputs[0]->type.dtype != DType::F32)
+      ops::workingType(node.outputs[0]->type.dtype) != DType::F32)
     return {};
   const auto matrix = matchWeights(builder, node.inputs[1]);
   const PackedMatrix* packed = matrix ? matrices.provide(*matrix, rounds) : nullptr;
   if (packed == nullptr) return {};
   ir::Attributes attributes = packed->layout.attributes();
   attributes["rounds"] = int64_t{rounds};
-  return {builder.add(ops::kPackedMatMul, {ops::cast(builder, node.inputs[0], DType::F32), packed->words},
-                      std::move(attributes))};
+  const ir::Value sums = builder.add(ops::kPackedMatMul, {storedData(builder, node.inputs[0]), packed->words},
+                                     std::move(attributes));
+  return {ops::cast(builder, sums, node.outputs[0]->type.dtype)};
 }
 
 /// A table whose bytes are looked up before they are dequantised is small as it is.

@@ -4,8 +4,8 @@
 
 namespace kiln::passes {
 
-/// Has float32 products with dequantised 4- or 8-bit constants read them packed, and so do lookups in such a
-/// matrix, which is then stored once. It is for CPUs.
+/// Has products with dequantised 4- or 8-bit constants read them packed, and so do lookups in such a
+/// matrix, which is then stored once.
 ///
 ///   %w = dequantize(unpack(codes), repeat_each(scales), zero)   ->   %y = packed_matmul(%x, words)
 ///   %y = matmul(%x, transpose(%w))

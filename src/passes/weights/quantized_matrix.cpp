@@ -36,6 +36,10 @@ class WeightTracer {
         !node.is(ops::kDequantize)) {
       return {};
     }
+    // The matcher looks through every cast of a float32 to 16 bits. Only a GPU has optional ones left.
+    const bool narrows = node.is(ops::kCast) && node.inputs[0]->type.dtype == DType::F32 &&
+                         node.outputs[0]->type.dtype != DType::F32;
+    if (narrows && !ops::isOptionalRounding(node)) return {};
     const ir::Compute compute = computeOf(node);
     sym::Substitution values;
     for (size_t i = 0; i < at.size(); ++i) values[compute.axes[i]] = at[i];
@@ -86,8 +90,8 @@ class WeightMatcher {
 
   std::optional<QuantizedMatrix> match(const ir::Scalar& formula) {
     matrix_ = {.columns = sym::extentOf(column_).offset(), .depth = sym::extentOf(k_).offset()};
-    if (formula.dtype() != DType::F32 || !addFactors(formula) || matrix_.codes.data == nullptr ||
-        scales_.size() > 2) {
+    if (ops::workingType(formula.dtype()) != DType::F32 || !addFactors(formula) ||
+        matrix_.codes.data == nullptr || scales_.size() > 2) {
       return std::nullopt;
     }
     std::ranges::stable_sort(scales_, {},
@@ -106,8 +110,9 @@ class WeightMatcher {
   static ir::Scalar withoutWidening(ir::Scalar x) {
     while (x->kind == Kind::Cast) {
       const DType from = x->operands[0].dtype();
-      const bool keeps = ops::isByte(from) ? isRoomy(x.dtype()) || isFloat(x.dtype())
-                                           : x.dtype() == DType::F32 && from != DType::F64;
+      const bool keeps = ops::isByte(from)
+                             ? isRoomy(x.dtype()) || isFloat(x.dtype())
+                             : from == DType::F32 || (x.dtype() == DType::F32 && from != DType::F64);
       if (!keeps) break;
       x = ir::Scalar(x->operands[0]);
     }

@@ -38,12 +38,12 @@ void scheduleWork(Plan& plan, const cpu::Work& work) {
 }
 
 void scheduleSteps(Plan& plan, const std::vector<Step>& steps, bool fuse, Receiver& receiver) {
-  const auto bundles = cpu::findBundles(plan, steps, fuse);
+  const auto bundles = findBundles(plan, steps, fuse);
   for (const auto& step : cpu::formChains(plan, steps, fuse)) {
     receiver.takeLaunches();
     if (const auto* work = std::get_if<cpu::Work>(&step)) {
       const Group& first = work->front().chains.front().stages.front().group;
-      if (!cpu::isPackedProduct(first)) scheduleWork(plan, *work);
+      if (!isPackedProduct(first)) scheduleWork(plan, *work);
       if (bundles.contains(first.result)) cpu::scheduleBundle(plan, bundles.at(first.result));
     } else if (const auto& unfused = std::get<Unfused>(step); isStructural(*unfused.node->op)) {
       receiver.takeStructural(unfused);

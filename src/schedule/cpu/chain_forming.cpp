@@ -1,10 +1,10 @@
 #include <algorithm>
 
 #include "ir/structure.h"
+#include "schedule/bundles.h"
 #include "schedule/cpu/chain.h"
 #include "schedule/cpu/chain_bands.h"
 #include "schedule/cpu/cut.h"
-#include "schedule/cpu/packed/bundles.h"
 #include "schedule/cpu/read_through.h"
 #include "schedule/cpu/schedules.h"
 #include "schedule/cpu/siblings.h"

@@ -52,8 +52,11 @@ Emitter locateRow(KernelWriter& w, const Contraction& c, const sym::Expr& batch,
 /// The same for neighbouring rows. Dividing by a symbolic size is slow, so each is counted on from the last.
 std::vector<Emitter> locateRows(KernelWriter& w, const Contraction& c, const sym::Expr& batch,
                                 const RowTiling& tiling, const RowTiling::Place& place) {
-  const bool countsOn = c.rows.size() > 1 && !place.overhangs && !rowsAreEven(w.layouts(), c) &&
-                        !countOf({c.rows.begin() + 1, c.rows.end()}).isConstant();
+  // The outermost axis that moves, such as the rows of a band, is never a divisor.
+  const auto outermost =
+      std::ranges::find_if(c.rows, [](const sym::Expr& axis) { return sym::extentOf(axis) != 1; });
+  const bool countsOn = outermost != c.rows.end() && !place.overhangs && !rowsAreEven(w.layouts(), c) &&
+                        !countOf({outermost + 1, c.rows.end()}).isConstant();
   std::vector<Emitter> rows;
   for (int64_t i = 0; i < place.height; ++i) {
     if (i == 0 || !countsOn) {
@@ -68,7 +71,7 @@ std::vector<Emitter> locateRows(KernelWriter& w, const Contraction& c, const sym
       const Value next = w.add(w.index(row.resolve(axis)), carry);
       const Value wraps = w.apply(loop::Arithmetic::Equal, {next, w.index(extent)});
       carry = w.cast(DType::I64, wraps);
-      row = row.at(axis, w.let("at", axis == c.rows[0] ? next : w.select(wraps, w.index(0), next), extent));
+      row = row.at(axis, w.let("at", axis == *outermost ? next : w.select(wraps, w.index(0), next), extent));
     }
     rows.push_back(std::move(row));
   }

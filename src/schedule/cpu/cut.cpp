@@ -65,14 +65,6 @@ bool measureBand(Handover& handover, const std::vector<ir::Scalar>& loads, const
 
 }  // namespace
 
-std::vector<ir::Scalar> loadsOf(const ir::Scalar& body, const ir::Value& tensor) {
-  std::vector<ir::Scalar> loads;
-  visit(body, [&](const ir::Scalar& node) {
-    if (node->tensor == tensor) loads.push_back(node);
-  });
-  return loads;
-}
-
 std::optional<Stage> cutLast(const Plan& plan, const Group& group) {
   const Scheme scheme = schemeOf(group, plan.machine);
   if (!scheme.contraction && !scheme.window) return std::nullopt;

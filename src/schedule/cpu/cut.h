@@ -12,7 +12,4 @@ std::optional<Stage> cutLast(const Plan& plan, const Group& group);
 /// The stage before `next`, if each part of `next` reads its own part of the producer's result.
 std::optional<Stage> cutBefore(const Plan& plan, const Group& producer, const Stage& next);
 
-/// Every load of the tensor in the body.
-std::vector<ir::Scalar> loadsOf(const ir::Scalar& body, const ir::Value& tensor);
-
 }  // namespace kiln::schedule::cpu

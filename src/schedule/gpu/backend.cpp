@@ -46,6 +46,7 @@ std::vector<std::optional<size_t>> findSoleReaders(const Plan& plan, const std::
 void scheduleSteps(Plan& plan, const std::vector<Step>& given, bool fuse, Receiver& receiver) {
   std::vector<Step> steps = given;
   const auto readers = findSoleReaders(plan, steps);
+  const auto bundles = findBundles(plan, steps, fuse);
   // An attention runs in the place of its last group.
   std::unordered_map<size_t, Attention> attentions;
   std::unordered_set<size_t> postponed;
@@ -56,7 +57,9 @@ void scheduleSteps(Plan& plan, const std::vector<Step>& given, bool fuse, Receiv
     } else if (const auto* unfused = std::get_if<Unfused>(&steps[i])) {
       isStructural(*unfused->node->op) ? receiver.takeStructural(*unfused)
                                        : scheduleRoutine(plan, *unfused->node);
-    } else if (const auto& group = std::get<Group>(steps[i]); !deferToLoad(plan, group)) {
+    } else if (const auto& group = std::get<Group>(steps[i]); isPackedProduct(group)) {
+      if (bundles.contains(group.result)) scheduleBundle(plan, bundles.at(group.result));
+    } else if (!deferToLoad(plan, group)) {
       const auto second = fuse && group.anchorOrder ? readers[i] : std::nullopt;
       const auto third = second ? readers[*second] : std::nullopt;
       if (third && !postponed.contains(*second) && !attentions.contains(*third)) {

@@ -11,12 +11,27 @@
 #include "schedule/gpu/space.h"
 #include "schedule/gpu/tile.h"
 #include "support/error.h"
+#include "sym/bounds.h"
 
 namespace kiln::schedule::gpu {
 namespace {
 
 /// With so few rows each weight is used about once, and nothing is gained by staging it.
 constexpr int64_t kMostUntiledRows = 2;
+/// Smaller weights arrive too soon for that to matter.
+constexpr int64_t kLeastStreamedWeights = 1 << 14;
+
+/// Whether the rows are a batch or a length that may be 1, as in a decoding step. Those of a map hardly are.
+bool gainsFromFewRows(const Product& product) {
+  const auto isStrided = [](const sym::Term& term) {
+    return std::ranges::any_of(term.factors,
+                               [](const auto& atom) { return atom->kind == sym::Atom::Kind::FloorDiv; });
+  };
+  const sym::Expr rows = countOf(product.left.lines);
+  return leastCountOf(product.left.lines) <= kMostUntiledRows && !sym::provesLess(kMostUntiledRows, rows) &&
+         std::ranges::none_of(rows.terms(), isStrided) && product.depth.size() == 1 &&
+         (countOf(product.depth) * countOf(product.right.lines)).constant() >= kLeastStreamedWeights;
+}
 
 /// Has the product store the sums of each split, and returns the group that finishes from them.
 Group divertSums(Plan& plan, Product& product, const sym::Expr& split) {
@@ -71,15 +86,39 @@ void launchLoops(Plan& plan, const Group& group, const sym::Expr& flops) {
 }  // namespace
 
 void scheduleContraction(Plan& plan, const Group& group, const Contraction& contraction, Group* reader) {
-  Product product = Product::of(plan, group, contraction);
-  const Problem problem = product.problem();
-  if (problem.rows <= kMostUntiledRows) {
+  const Product product = Product::of(plan, group, contraction);
+  const auto untiled = [&] {
     const ir::Scalar term = product.left.factor.whole * product.right.factor.whole;
     launchLoops(plan, withReduction(product, reduce(ir::Arithmetic::Add, product.depth, term)),
                 flopsOf(group));
-    return;
-  }
-  const auto tiling = chooseTiling(problem, std::nullopt, *plan.machine.gpu, plan.choices, group.origins);
+  };
+  scheduleByRows(plan, product, untiled,
+                 [&](bool isOnly) { launchTiles(plan, product, isOnly ? reader : nullptr); });
+}
+
+void scheduleByRows(Plan& plan, const Product& product, const std::function<void()>& untiled,
+                    const std::function<void(bool isOnly)>& tiled) {
+  const sym::Expr rows = countOf(product.left.lines);
+  if (typical(rows) <= kMostUntiledRows) return untiled();
+  if (!gainsFromFewRows(product)) return tiled(true);
+  size_t first = plan.launches.size();
+  tiled(false);
+  plan.restrictLaunches(first, rows - kMostUntiledRows);
+
+  std::set<sym::Expr> symbols;
+  sym::collectSymbols(rows, symbols);
+  AssumedSizes ones;
+  for (const sym::Expr& symbol : symbols) ones[symbol.asAtom()->id] = 1;
+  const Assuming assuming(ones);
+  first = plan.launches.size();
+  untiled();
+  plan.restrictLaunches(first, kMostUntiledRows + 1 - rows);
+}
+
+void launchTiles(Plan& plan, Product product, Group* reader) {
+  const Group group = product.group;
+  const auto tiling =
+      chooseTiling(product.problem(), std::nullopt, *plan.machine.gpu, plan.choices, group.origins);
   if (!tiling) internalError("no tiling fits the GPU");
   const sym::Expr split = sym::index("split", tiling->splits);
   const auto rest = tiling->splits > 1 ? std::optional(divertSums(plan, product, split)) : std::nullopt;

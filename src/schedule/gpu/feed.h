@@ -1,6 +1,7 @@
 #pragma once
 
 #include "schedule/gpu/product.h"
+#include "schedule/gpu/space.h"
 
 namespace kiln::schedule::gpu {
 
@@ -17,7 +18,8 @@ class Feed {
   /// The first line of a stage.
   loop::Value stage(const sym::Expr& number) const;
 
-  /// Starts copies if the operand is contiguous. Otherwise loads into registers, and `deposit` must follow.
+  /// Starts copies if the operand is contiguous. Otherwise loads into registers, and `deposit` must follow,
+  /// which is the first to wait for them.
   void fetch(const sym::Expr& chunk, const sym::Expr& stage);
   void deposit(const sym::Expr& stage);
 
@@ -30,8 +32,13 @@ class Feed {
     /// The chunk's vectors after this one. If it is negative, the thread has nothing to bring.
     sym::Expr spare;
     sym::Expr linesAfter;
-    loop::Value fetched;
+    /// What `fetch` has loaded, and `deposit` is yet to convert.
+    std::optional<Point> fetched;
   };
+
+  void copy(const Slot& slot, const sym::Expr& start, const sym::Expr& stage);
+  Point gather(const Slot& slot, const sym::Expr& start);
+  Point fetchPacked(const Slot& slot, const sym::Expr& vector);
 
   KernelWriter& w_;
   const Product& product_;

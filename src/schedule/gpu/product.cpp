@@ -78,7 +78,8 @@ ir::Scalar reorderWeights(Plan& plan, const ir::Scalar& load, const sym::Exprs& 
 
 bool isContiguous(const Layouts& layouts, const Factor& factor, const sym::Exprs& depth, DType staged) {
   const int64_t lanes = loop::kWideAccessBytes / byteSize(staged);
-  if (factor.load.dtype() != staged || sym::mod(countOf(depth), lanes) != 0) return false;
+  const DType stored = factor.load.dtype() == DType::I8 ? DType::U8 : factor.load.dtype();
+  if (stored != staged || sym::mod(countOf(depth), lanes) != 0) return false;
   // Each vector of the depth must start aligned, run on in memory, and lie on one side of every border.
   const sym::Expr lane = sym::index("lane", lanes);
   const sym::Expr vector = sym::index("vector", sym::floorDiv(countOf(depth), lanes));
@@ -94,13 +95,25 @@ bool isContiguous(const Layouts& layouts, const Factor& factor, const sym::Exprs
 
 /// The type in which tensor cores take the factors, if they keep the machine's precision.
 std::optional<DType> typeForTensorCores(const Contraction& contraction, const Machine& machine) {
-  if (machine.gpu->tensorRate == 0 || contraction.left.whole.dtype() != DType::F32) return std::nullopt;
+  if (machine.gpu->tensorRate == 0) return std::nullopt;
+  const DType sum = contraction.left.whole.dtype();
   const DType left = contraction.left.load.dtype();
   const DType right = contraction.right.load.dtype();
+  if (sum == DType::I32 && left == DType::U8 && right == DType::I8) return left;
+  if (sum != DType::F32) return std::nullopt;
   if (left == right && (left == DType::F16 || left == DType::BF16)) return left;
   if (machine.precision == Precision::Medium && isFloat(left) && isFloat(right)) return DType::BF16;
   if (left == right && left == DType::F32 && machine.gpu->tf32) return left;
   return std::nullopt;
+}
+
+/// Weights whose scales have the 16 bits of the data are that model's own 16-bit weights. bfloat16 is finer
+/// than the bytes to which the data may be rounded.
+std::optional<DType> typeForTensorCores(const PackedProduct& packed, DType data, const Machine& machine) {
+  if (machine.gpu->tensorRate == 0) return std::nullopt;
+  if (data != DType::F32 && data == packed.layout.scales) return data;
+  if (packed.rounds || machine.precision == Precision::Medium) return DType::BF16;
+  return machine.gpu->tf32 ? std::optional(DType::F32) : std::nullopt;
 }
 
 }  // namespace
@@ -140,6 +153,28 @@ Product Product::of(Plan& plan, const Group& group, const Contraction& contracti
   return product;
 }
 
+Product Product::of(Plan& plan, const PackedProduct& packed) {
+  const sym::Expr term = sym::index("term", roundUp(packed.layout.depth, ops::PackedLayout::kLineTerms));
+  const auto padded = [&](size_t factor) {
+    const ir::Scalar& whole = packed.reduction->operands[0]->operands[factor];
+    return when({packed.layout.depth - 1 - term}, substitute(whole, {{packed.reduction->indices[0], term}}),
+                ir::constant(DType::F32, 0));
+  };
+  const Factor data = *matchFactor(padded(0));
+  const ir::Scalar words = load(packed.group.anchor->inputs[1], sym::Exprs{0});
+  const std::optional<DType> narrow = typeForTensorCores(packed, data.load.dtype(), plan.machine);
+  Product product{.group = packed.group,
+                  .reduction = packed.reduction,
+                  .depth = {term},
+                  .left = {data, packed.rowAxes()},
+                  .right = {.factor = {words, words}, .lines = {packed.column()}, .formula = padded(1)},
+                  .staged = narrow.value_or(DType::F32),
+                  .tensorCores = narrow.has_value(),
+                  .packedBits = packed.layout.bits};
+  product.left.contiguous = isContiguous(plan.layouts, data, product.depth, product.staged);
+  return product;
+}
+
 Problem Product::problem() const {
   return {.batches = typical(countOf(batch)),
           .rows = typical(countOf(left.lines)),
@@ -156,9 +191,13 @@ Problem Product::problem() const {
 
 std::string Product::describe() const {
   const std::string_view type = tensorCores && staged == DType::F32 ? "tf32" : shortName(staged);
+  return fmt::format("{} {}", type, describeSizes());
+}
+
+std::string Product::describeSizes() const {
   const std::string batches = countOf(batch) == 1 ? "" : fmt::format("{} of ", countOf(batch));
-  return fmt::format("{} {}{}x{}x{}", type, batches, countOf(left.lines), countOf(right.lines),
-                     countOf(depth));
+  return fmt::format("{}{}x{}x{}{}", batches, countOf(left.lines), countOf(right.lines), countOf(depth),
+                     packedBits == 0 ? "" : fmt::format(" packed i{}", packedBits));
 }
 
 Group withReduction(const Product& product, const ir::Scalar& value) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "schedule/anchor.h"
+#include "schedule/bundles.h"
 #include "schedule/emitter.h"
 #include "schedule/gpu/tiling.h"
 
@@ -12,6 +13,8 @@ struct Operand {
   sym::Exprs lines;
   /// Whether wide, aligned pieces of a line can go straight from device memory to shared memory.
   bool contiguous = false;
+  /// Set for packed weights, which it decodes. The factor is then only a load of their first word.
+  ir::Scalar formula;
 };
 
 /// A contraction in the form that the GPU's schedules tile.
@@ -24,15 +27,20 @@ struct Product {
   sym::Exprs depth;
   Operand left;
   Operand right;
-  /// The type of both factors in shared memory.
+  /// The type of both factors in shared memory. With u8, the right one holds the bits of i8.
   DType staged = DType::F32;
   bool tensorCores = false;
+  /// Of each packed weight, or 0.
+  int64_t packedBits = 0;
 
   static Product of(Plan& plan, const Group& group, const Contraction& contraction);
+  /// Its depth is padded to whole lines.
+  static Product of(Plan& plan, const PackedProduct& packed);
 
   Problem problem() const;
-  /// "f32 128x768x3072"
+  /// "f32 128x768x3072", and the same without the type.
   std::string describe() const;
+  std::string describeSizes() const;
 };
 
 /// A factor's element as shared memory holds it. Rounding makes no finite number infinite.

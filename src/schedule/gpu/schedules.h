@@ -4,6 +4,8 @@
 
 #include "schedule/anchor.h"
 #include "schedule/backend.h"
+#include "schedule/bundles.h"
+#include "schedule/gpu/product.h"
 
 namespace kiln::schedule::gpu {
 
@@ -16,6 +18,15 @@ void scheduleRoutine(Plan& plan, const ir::Node& node);
 
 /// Tiles of the result, over chunks of both factors that pass through shared memory.
 void scheduleContraction(Plan& plan, const Group& group, const Contraction& contraction, Group* reader);
+
+/// The same for products with packed weights.
+void scheduleBundle(Plan& plan, const Bundle& bundle);
+
+/// Calls `untiled` for so few rows that staging the weights gains nothing, and `tiled` for more. If that
+/// depends on the run it calls both, and their launches get conditions.
+void scheduleByRows(Plan& plan, const Product& product, const std::function<void()>& untiled,
+                    const std::function<void(bool isOnly)>& tiled);
+void launchTiles(Plan& plan, Product product, Group* reader);
 
 /// If the group's one reduction is so long, and its rows so few, that most of the GPU would idle: a group
 /// that reduces pieces of it, and one that finishes from those.

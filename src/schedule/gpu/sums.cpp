@@ -32,6 +32,7 @@ Sums::Sums(KernelWriter& writer, const Tiling& tiling, DType dtype) : w_(writer)
 }
 
 void Sums::add(Value rows, Value columns) {
+  if (t_.staged == DType::U8) columns = w_.bitcast(DType::I8, columns);
   w_.repeatUnrolled("step", t_.depth / t_.slices / t_.stepDepth(), [&](const sym::Expr& step) {
     const sym::Expr depth = (step * t_.slices + slice_) * t_.stepDepth();
     if (t_.tensorCores) {

@@ -171,6 +171,43 @@ def matmul_in_tf32(g):
     return [g.matmul(ten_bits(g, (19, 52)), g.transpose(ten_bits(g, (24, 52)), (1, 0)))]
 
 
+def unsigned(g, shape):
+    return g.input(shape, "uint8", make=lambda sizes: g.numbers.integers(256, size=sizes).astype(np.uint8))
+
+
+def signed(g, shape):
+    """Half of the range, beyond which ONNX Runtime may saturate."""
+    return g.constant(g.numbers.integers(-64, 64, shape), np.int8)
+
+
+@case("contraction u8 19x24x112 ")
+def matmul_of_bytes(g):
+    return [g.op("MatMulInteger", unsigned(g, (19, 112)), signed(g, (112, 24)), shape=(19, 24), dtype="int32")]
+
+
+@case("contraction u8 30x10x27 ")
+def convolution_of_unaligned_bytes(g):
+    operands = unsigned(g, (1, 3, 5, 6)), signed(g, (10, 3, 3, 3))
+    return [g.op("ConvInteger", *operands, pads=[1] * 4, shape=(1, 10, 5, 6), dtype="int32")]
+
+
+def packed_product(g, rows, depth, columns):
+    scales = g.constant(g.noise((columns,), "float32", 0.1))
+    codes = g.constant(g.numbers.integers(-8, 8, (depth, columns)), np.int8)
+    weights = g.op("DequantizeLinear", codes, scales, axis=1, dtype="float32")
+    return g.matmul(g.input((rows, depth)), weights)
+
+
+@case("contraction f32 13x21x72 packed i4 ")
+def matmul_with_packed_weights(g):
+    return [packed_product(g, 13, 72, 21)]
+
+
+@case("streaming 2x21x96 packed i4 ")
+def few_rows_with_packed_weights(g):
+    return [g.op("Relu", packed_product(g, 2, 96, 21))]
+
+
 @case("contraction f16 30x16x72 ")
 def convolution_in_float16(g):
     return [g.conv(g.transpose(g.input((1, 5, 6, 8), "float16"), (0, 3, 1, 2)), 16, 3)]

@@ -141,3 +141,19 @@ class Products:
             ((rounded_rows(x, case.block) if case.rounds else x) @ weights).astype(np.float32)
             for case, x, weights in zip(self.cases, feed.values(), self.weights, strict=True)
         ]
+
+
+def with_ports(products, inputs, outputs):
+    model = products.model()
+    model.graph.ClearField("input")
+    model.graph.ClearField("output")
+    model.graph.input.extend(helper.make_tensor_value_info(name, *port) for name, port in inputs.items())
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
+    return model
+
+
+def of_one_input(cases):
+    products = Products(cases)
+    for node in products.nodes:
+        node.input[0] = "x"
+    return products

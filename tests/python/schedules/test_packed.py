@@ -9,7 +9,7 @@ import tensorkiln as kiln
 from helpers.onnx_models import onnxruntime_session
 from helpers.schedule_check import TARGETS, assert_close, fenced, inspect, need
 from helpers.threads import assert_same_bits
-from schedules.packed_cases import CASES, Case, Products, rounded_rows
+from schedules.packed_cases import CASES, Case, Products, of_one_input, rounded_rows, with_ports
 
 
 @pytest.fixture
@@ -125,22 +125,6 @@ def test_signed_bytes_with_a_scale_for_each_channel(dtype, built):
     for rows in 1, 20:
         x = random.normal(size=(rows, 300)).astype(dtype)
         assert_close([model(x)], [(x @ (codes.T * scales.astype(np.float64)) + bias).astype(dtype)])
-
-
-def with_ports(products, inputs, outputs):
-    model = products.model()
-    model.graph.ClearField("input")
-    model.graph.ClearField("output")
-    model.graph.input.extend(helper.make_tensor_value_info(name, *port) for name, port in inputs.items())
-    model.graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
-    return model
-
-
-def of_one_input(cases):
-    products = Products(cases)
-    for node in products.nodes:
-        node.input[0] = "x"
-    return products
 
 
 @pytest.mark.parametrize("returns_gate", [False, True])

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedule/cpu/packed/bundles.h"
+#include "schedule/bundles.h"
 
 namespace kiln::schedule::cpu {
 

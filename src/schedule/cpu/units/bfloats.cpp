@@ -8,7 +8,7 @@ namespace kiln::schedule::cpu {
 namespace {
 
 loop::Value roundToBfloats(loop::Builder& b, loop::Value floats, loop::Value /*factor*/) {
-  return b.roundToNormalBfloat(floats);
+  return b.roundToBfloat(floats);
 }
 
 loop::Value castToBfloats(loop::Builder& b, loop::Value floats, loop::Value /*factor*/) {

@@ -1,12 +1,11 @@
-#include "schedule/cpu/packed/bundles.h"
+#include "schedule/bundles.h"
 
 #include <algorithm>
 #include <unordered_set>
 
 #include "schedule/anchor.h"
-#include "schedule/cpu/cut.h"
 
-namespace kiln::schedule::cpu {
+namespace kiln::schedule {
 namespace {
 
 constexpr size_t kMostInBundle = 4;
@@ -145,4 +144,4 @@ std::unordered_map<ir::Value, Bundle> findBundles(const Plan& plan, const std::v
   return Bundler(plan, steps).run(fuse);
 }
 
-}  // namespace kiln::schedule::cpu
+}  // namespace kiln::schedule

@@ -6,9 +6,9 @@
 #include "schedule/kernel_writer.h"
 
 // Products of one input with packed weights, such as attention's queries, keys and values or the two halves
-// of a gated layer, prepare its rows once and share a launch.
+// of a gated layer, share a launch, and on a CPU prepare its rows once.
 
-namespace kiln::schedule::cpu {
+namespace kiln::schedule {
 
 bool isPackedProduct(const Group& group);
 
@@ -21,11 +21,11 @@ struct PackedProduct {
   Group group;
   ir::Scalar reduction;
   ops::PackedLayout layout;
-  /// Whether its rows are rounded to bytes.
+  /// Whether its rows may be rounded to bytes.
   bool rounds = false;
   /// Its epilogue reads the element at its own place of the product before it, so one task does both.
   bool readsPrevious = false;
-  /// Nothing but the next product reads its result, which therefore stays in that task's cache.
+  /// Nothing but the next product reads its result, which can therefore stay in that task's cache.
   bool isKept = false;
 };
 
@@ -35,4 +35,4 @@ using Bundle = std::vector<PackedProduct>;
 std::unordered_map<ir::Value, Bundle> findBundles(const Plan& plan, const std::vector<Step>& steps,
                                                   bool fuse);
 
-}  // namespace kiln::schedule::cpu
+}  // namespace kiln::schedule
