@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 
-from . import attention, behaviour, offload, operators, quantized, relay, routines, state
+from . import attention, behaviour, offload, operators, quantized, relay, routines, sharing, state
 from .operators import Case, check_case
 from .setting import FLOATS, Checks, Setting
 
@@ -22,6 +22,7 @@ FIRST = """
     int8_matmul/float32 int8_conv_odd/float32 weights_int4/float32 weights_int8_odd/float32
     offload_cublas_epilogues/float16 offload_cudnn_convolutions/float16 symbolic_shapes/float16
     streams/float32 device_tensors/float32 index_faults/float32 torch_compile/float32
+    record_stream/float32 beside_a_capture/float32 captured/float32
 """.split()  # noqa: SIM905
 # These take minutes, and run after the timings.
 _LAST = ("relay_", "offload_tensorrt")
@@ -55,7 +56,9 @@ _ON_ANY_GPU: Checks = {
     **{each.__name__: (each, [*_OF_PRODUCTS, "high"]) for each in behaviour.AT_EVERY_PRECISION},
     **{each.__name__: (each, ["float32"]) for each in behaviour.ON_ANY_GPU + relay.CHECKS},
 }
-_ON_DEVICE_TENSORS: Checks = {each.__name__: (each, ["float32"]) for each in behaviour.ON_CUDA}
+_ON_DEVICE_TENSORS: Checks = {
+    each.__name__: (each, ["float32"]) for each in behaviour.ON_CUDA + sharing.CHECKS
+}
 _ALL = {**_ON_ANY_GPU, **_ON_DEVICE_TENSORS, **offload.CHECKS}
 
 

@@ -11,6 +11,7 @@ from . import _compiler, _runtime
 from ._plan import Plan
 from ._support.errors import ArtifactError, warn
 from ._support.files import cache_folder, drop_least_recent
+from ._support.nvrtc import offer_packaged
 
 _OPT_LEVEL = 3
 # What /proc/cpuinfo says of a CPU's kind, on x86 and on Arm.
@@ -19,7 +20,7 @@ _CPU_FACTS = ("vendor_id", "cpu family", "model", "flags", "CPU implementer", "C
 
 def path_for(folder: str, module: _compiler.Module, target: str, precision: str) -> Path:
     """The module's text holds a hash of each weight, but only the start of long metadata."""
-    made_from = _compiler.build_id(), _machine(), target, precision, module.text(), module.metadata()
+    made_from = _compilers(target), _machine(), target, precision, module.text(), module.metadata()
     return cache_folder(folder) / f"{hashlib.sha256(ascii(made_from).encode()).hexdigest()}.so"
 
 
@@ -39,6 +40,13 @@ def load_or_compile(path: Path, module: _compiler.Module, target: str, precision
     except (ArtifactError, OSError) as error:
         warn(f"cannot keep the compiled graph in the cache: {error}")
     return artifact
+
+
+def _compilers(target: str) -> str:
+    if not target.startswith("cuda"):
+        return _compiler.build_id()
+    offer_packaged()
+    return _compiler.build_id() + _compiler.nvrtc_id(target)
 
 
 @functools.cache

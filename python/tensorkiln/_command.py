@@ -5,8 +5,8 @@ import os
 import signal
 import sys
 
-from ._driver.nvrtc import offer_packaged
 from ._support.errors import Error
+from ._support.nvrtc import offer_packaged
 
 
 def main() -> None:

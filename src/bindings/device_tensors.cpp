@@ -106,8 +106,14 @@ void bindDeviceTensors(nb::module_& module, nb::class_<Model>& model) {
            })
       .def("dtype", [](const DeviceTensor& self) { return toPython(longName(self.view().dtype())); })
       .def("device", &DeviceTensor::device)
+      .def("is_captured", &DeviceTensor::isCaptured)
+      .def("share", &DeviceTensor::share)
       .def("use_on",
-           [](const DeviceTensor& self, uintptr_t stream) { self.useOn(reinterpret_cast<void*>(stream)); })
+           [](const DeviceTensor& self, uintptr_t stream) {
+             withoutGil([&] { self.useOn(reinterpret_cast<void*>(stream)); });
+           })
+      .def("rewritten_on", [](const DeviceTensor& self,
+                              uintptr_t stream) { return self.rewrittenOn(reinterpret_cast<void*>(stream)); })
       .def("capsule", capsuleOf)
       .def("to_host", [](const DeviceTensor& self) {
         return toPython(std::vector{withoutGil([&] { return self.toHost(); })});

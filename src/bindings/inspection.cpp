@@ -91,6 +91,10 @@ void bindInspection(nb::module_& module) {
       .def("output_names", outputNamesOf)
       .def("rewrite", rewriteModule);
   module.def("build_id", driver::buildId);
+  module.def("nvrtc_id", [](nb::handle target) {
+    const std::string name = textFromPython(target);
+    return toPython(withoutGil([&] { return driver::nvrtcId(name); }));
+  });
   module.def("check_operator_name", checkOperatorName);
 }
 

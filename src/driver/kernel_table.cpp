@@ -6,6 +6,7 @@
 #include "codegen/gpu/source.h"
 #include "driver/parallel.h"
 #include "format/compression.h"
+#include "runtime/cuda/driver.h"
 #include "support/error.h"
 
 namespace kiln::driver {
@@ -101,11 +102,12 @@ void KernelTable::compileForGpu(const codegen::Target& target, const Dump& dump,
   const size_t modules = isCuda ? (entries_.size() + kKernelsPerCudaModule - 1) / kKernelsPerCudaModule
                                 : std::min<size_t>(entries_.size(), 1);
   program.device_code.resize(modules);
+  const codegen::gpu::CudaMachine machine{target.computeCapability,
+                                          isCuda ? runtime::cudaDriverVersion() : 0};
   forEachInParallel(modules, [&](size_t module) {
     std::string source = printPrelude(dialect);
     for (size_t i = module; i < entries_.size(); i += modules) source += textOf(i);
-    auto compiled =
-        isCuda ? codegen::gpu::compileCuda(source, target.computeCapability) : codegen::gpu::CudaCode();
+    auto compiled = isCuda ? codegen::gpu::compileCuda(source, machine) : codegen::gpu::CudaCode();
     if (dump && isCuda) dump.write(fmt::format("kernels-{}.ptx", module), compiled.ptx);
     auto& code = program.device_code[module] = std::make_unique<format::DeviceCodeT>();
     code->binary = format::compress(compiled.cubin);

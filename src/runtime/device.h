@@ -18,6 +18,10 @@ struct InstructionT;
 struct LaunchT;
 }  // namespace kiln::format
 
+namespace kiln::runtime::cuda {
+class Capture;
+}
+
 namespace kiln::runtime {
 
 /// A launch, with its registers read.
@@ -58,7 +62,7 @@ class Queue {
   virtual void poison(const Block& block) = 0;
 
   /// The tensor's `bytes` as kernels need them: row-major, aligned and on the device. It copies only if need
-  /// be.
+  /// be. The tensor must last until the run has ended.
   virtual Buffer bindInput(const Tensor& input, int64_t bytes, Place place) = 0;
   /// On the device if the queue is on a caller's stream, and otherwise on the host.
   virtual Tensor takeOutput(DType dtype, Tensor::Dims shape, Buffer buffer) = 0;
@@ -86,6 +90,8 @@ struct Stream {
   void* handle = nullptr;
   /// Unlike the handle, this never comes to stand for another stream.
   uint64_t identity = 0;
+  /// Set in place of that while the stream is being captured into a graph.
+  std::shared_ptr<cuda::Capture> capture;
 };
 
 struct QueueOptions {

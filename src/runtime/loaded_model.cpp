@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "runtime/cuda/capture.h"
 #include "runtime/cuda/device.h"
 #include "runtime/host_device.h"
 #include "runtime/loading.h"
@@ -88,10 +89,30 @@ std::vector<Tensor> LoadedModel::run(std::span<const Tensor> inputs, std::span<c
 }
 
 std::vector<Tensor> LoadedModel::execute(const Request& request, std::optional<Stream> stream) {
+  if (stream && stream->capture) return executeInCapture(request, *stream);
   Idle taken = takeExecutor(stream);
   std::vector<Tensor> outputs = taken.executor->run(request);
   giveBack(std::move(taken));
   return outputs;
+}
+
+/// The graph keeps even an executor that fails, since it may hold launches of that.
+std::vector<Tensor> LoadedModel::executeInCapture(const Request& request, const Stream& stream) {
+  const cuda::Capture::User user{this, stream.handle};
+  auto* executor = static_cast<Executor*>(stream.capture->takeIdle(user));
+  if (executor == nullptr) {
+    const std::shared_ptr<Executor> created = createExecutor(stream);
+    stream.capture->keep(created);
+    executor = created.get();
+  }
+  std::vector<Tensor> outputs = executor->run(request);
+  stream.capture->giveBack(user, executor);
+  return outputs;
+}
+
+std::unique_ptr<Executor> LoadedModel::createExecutor(std::optional<Stream> stream) const {
+  const QueueOptions options{false, cachedBlocks_, scratchBytes(main_), poison_, std::move(stream)};
+  return std::make_unique<Executor>(environment_, main_, options);
 }
 
 void LoadedModel::withQueue(const std::function<void(Queue&)>& work) {
@@ -103,8 +124,7 @@ void LoadedModel::withQueue(const std::function<void(Queue&)>& work) {
 LoadedModel::Idle LoadedModel::takeExecutor(std::optional<Stream> stream) {
   const std::optional<uint64_t> identity = stream ? std::optional(stream->identity) : std::nullopt;
   if (std::unique_ptr<Executor> executor = takeIdleExecutor(identity)) return {identity, std::move(executor)};
-  const QueueOptions options{false, cachedBlocks_, scratchBytes(main_), poison_, stream};
-  return {identity, std::make_unique<Executor>(environment_, main_, options)};
+  return {identity, createExecutor(std::move(stream))};
 }
 
 std::unique_ptr<Executor> LoadedModel::takeIdleExecutor(std::optional<uint64_t> stream) {

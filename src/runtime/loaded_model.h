@@ -36,6 +36,8 @@ class LoadedModel {
   void prepare();
 
   std::vector<Tensor> execute(const Request& request, std::optional<Stream> stream);
+  std::vector<Tensor> executeInCapture(const Request& request, const Stream& stream);
+  std::unique_ptr<Executor> createExecutor(std::optional<Stream> stream) const;
   /// An executor whose work fails is not given back, and whatever it held goes with it.
   Idle takeExecutor(std::optional<Stream> stream);
   std::unique_ptr<Executor> takeIdleExecutor(std::optional<uint64_t> stream);

@@ -90,7 +90,8 @@ class Model {
 
   /// For CUDA. Puts the run on the caller's stream, and waits for it only if an input is on the host, the
   /// model has a seed or state, or the program must look at its own results. `places` has an item for each
-  /// input.
+  /// input. If the stream is being captured, its graph gets the launches and keeps all that they use, but for
+  /// the caller's tensors; a run that cannot be captured throws DeviceError and leaves the capture valid.
   std::vector<cuda::DeviceTensor> runOnStream(std::span<const Tensor> inputs, std::span<const Place> places,
                                               void* stream, const RunOptions& options = {}) const;
 

@@ -32,7 +32,8 @@ foreach(stamp 1 2)
 endforeach()
 
 # The mock is found as libcuda.so.1: here by being linked, and in Python's tests through LD_LIBRARY_PATH.
-add_library(mock_cuda SHARED mock_cuda/mock.cpp)
+add_library(mock_cuda SHARED mock_cuda/graphs.cpp mock_cuda/kernels.cpp mock_cuda/memory.cpp mock_cuda/modules.cpp
+  mock_cuda/streams.cpp mock_cuda/world.cpp)
 target_include_directories(mock_cuda PRIVATE ${PROJECT_BINARY_DIR}/layers/runtime ${PROJECT_BINARY_DIR}/layers/support)
 target_compile_options(mock_cuda PRIVATE -O0)
 set_target_properties(mock_cuda PROPERTIES

@@ -12,8 +12,8 @@ from .._plan import PassReport, make_plan
 from .._support.arguments import Path, device_number, encode_path, integer, precision_name
 from .._support.arrays import Array
 from .._support.errors import InputError, warn
+from .._support.nvrtc import offer_packaged
 from .._support.sources import NO_SOURCES, Sources
-from . import nvrtc
 from .formats import Shapes, Source, as_module
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def check_target(target: object) -> str:
     if not isinstance(target, str):
         raise InputError(f'target must be a string such as "cpu", not {target!r}')
     if target.startswith("cuda"):
-        nvrtc.offer_packaged()
+        offer_packaged()
     return target
 
 

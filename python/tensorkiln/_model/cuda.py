@@ -48,7 +48,7 @@ class DeviceArray:
         return numpy_dtype(self._tensor.dtype())
 
     def numpy(self) -> Array:
-        """Waits for the device, and returns a copy in the host's memory."""
+        """Waits for the work that writes it, and returns a copy in the host's memory."""
         return convert_outputs(self._tensor.to_host())[0]
 
     def __array__(self, dtype: object = None, copy: object = None) -> Array:
@@ -67,6 +67,7 @@ class DeviceArray:
     ) -> object:
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("a DeviceArray is shared only where it is; numpy() copies it to the host")
+        self._tensor.share()  # The consumer may pass it to any stream, and never says so.
         if stream != _NO_ORDERING:
             self._tensor.use_on(_DEFAULT_STREAM if stream is None else _handle_of(stream))
         return self._tensor.capsule()
@@ -77,7 +78,7 @@ class DeviceArray:
 
 
 def synchronize(device: int = 0) -> None:
-    """Waits for all work on that CUDA device."""
+    """Waits for all work on that CUDA device, and frees the memory of what has been dropped."""
     _runtime.cuda_synchronize(device_number(device))
 
 
@@ -95,15 +96,22 @@ def run(
     state: _runtime.State | None = None,
     seed: int | None = None,
     out: Destinations | None = None,
+    is_current: bool = False,
 ) -> list[Any]:
-    """`dtypes` has the name and dtype of each input, in their order. An input may be LEFT_OUT."""
+    """`dtypes` has the name and dtype of each input, in their order. An input may be LEFT_OUT.
+
+    `is_current` says that `stream` is PyTorch's current one, which is slow to ask for each input.
+    """
     chosen = _usual_stream([*inputs, *out.tensors] if out else inputs) if stream is None else stream
     handle = _handle_of(chosen)
 
     def capsule_of(value: Any) -> object:
         """None for a tensor on the host."""
+        if isinstance(value, DeviceArray):
+            value._tensor.use_on(handle)
+            return value._tensor.capsule()
         if _is_torch(value):
-            return _export_torch(value, handle, is_current=stream is None) if value.is_cuda else None
+            return _export_torch(value, handle, is_current or stream is None) if value.is_cuda else None
         return value.__dlpack__(stream=handle) if is_on_device(value) else None
 
     exported: list[object] = []
@@ -116,7 +124,17 @@ def run(
         exported.append(convert_inputs({name: value}, dtypes)[name] if is_on_host else capsule)
     tensors = model.run_on_stream(exported, handle, state, seed, out.export(capsule_of) if out else None)
     arrays = [DeviceArray(tensor, chosen) for tensor in tensors]
-    return out.merge(arrays) if out else arrays
+    if out is None:
+        return arrays
+    for array in out.tensors:
+        if isinstance(array, DeviceArray):
+            array._tensor, array._stream = array._tensor.rewritten_on(handle), chosen
+    return out.merge(arrays)
+
+
+def borrow(array: DeviceArray) -> object:
+    """A DLPack capsule for work on the array's own stream alone, after which a run can reuse its memory."""
+    return array._tensor.capsule()
 
 
 def _is_torch(value: object) -> bool:
@@ -129,7 +147,16 @@ def _usual_stream(inputs: Sequence[Any]) -> object:
         if _is_torch(value) and value.is_cuda:
             # torch.cuda.current_stream takes as long as all the rest of a call.
             return sys.modules["torch"]._C._cuda_getCurrentRawStream(value.get_device())
-    return next((value._stream for value in inputs if isinstance(value, DeviceArray)), _DEFAULT_STREAM)
+    array = next((value for value in inputs if isinstance(value, DeviceArray)), None)
+    torch = sys.modules.get("torch")
+    # PyTorch captures and replays on its current stream, whoever made the inputs.
+    if (
+        torch is not None
+        and torch.cuda.is_initialized()
+        and (torch.cuda.is_current_stream_capturing() or (array is not None and array._tensor.is_captured()))
+    ):
+        return torch.cuda.current_stream(None if array is None else array._tensor.device())
+    return _DEFAULT_STREAM if array is None else array._stream
 
 
 def _handle_of(stream: Any) -> int:

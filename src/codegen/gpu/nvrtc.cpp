@@ -1,100 +1,117 @@
 #include "codegen/gpu/nvrtc.h"
 
-#include <algorithm>
 #include <charconv>
 #include <cstdlib>
-#include <memory>
+#include <filesystem>
+#include <mutex>
+#include <optional>
+#include <sstream>
 #include <vector>
 
+#include "codegen/gpu/nvrtc_library.h"
 #include "support/error.h"
-#include "support/shared_library.h"
 
 namespace kiln::codegen::gpu {
 namespace {
 
-using Program = void*;
-constexpr int kOldestVersion = 1200;
-/// From here on NVRTC keeps a cache, which starts the driver and leaves out the assembler's report.
-constexpr int kFirstVersionWithCache = 1209;
+struct Chosen {
+  Nvrtc nvrtc;
+  std::string identity;
+};
 
-SharedLibrary openLibrary() {
-  if (const char* path = std::getenv("KILN_NVRTC")) {
-    SharedLibrary library({path});
-    if (!library)
-      throw DeviceError("cannot open the NVRTC library that KILN_NVRTC names: {}", library.failure());
-    return library;
-  }
+/// In the order of preference.
+std::vector<std::string> usualFiles() {
   std::vector<std::string> folders{"", "/usr/local/cuda/lib64/"};
   if (const char* toolkit = std::getenv("CUDA_HOME"))
-    folders.insert(folders.begin(), std::string(toolkit) + "/lib64/");
+    folders.insert(folders.begin(), {toolkit + std::string("/lib64/"), toolkit + std::string("/lib/")});
   std::vector<std::string> files;
   for (const std::string& folder : folders) {
     for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"})
       files.push_back(folder + name);
   }
-  // The Python package sets this.
-  if (const char* packaged = std::getenv("KILN_PACKAGED_NVRTC")) files.emplace_back(packaged);
-  if (SharedLibrary library(files); library) return library;
-  throw DeviceError(
-      "compiling for CUDA needs NVRTC 12 or later, and libnvrtc.so was not found\n"
-      "  hint: install the CUDA toolkit or the Python package nvidia-cuda-nvrtc, "
-      "or set KILN_NVRTC to the library's path");
+  // The Python package sets this, with a path on each line.
+  const char* packaged = std::getenv("KILN_PACKAGED_NVRTC");
+  std::istringstream lines(packaged != nullptr ? packaged : "");
+  for (std::string path; std::getline(lines, path);) files.push_back(path);
+  return files;
 }
 
-struct Nvrtc {
-  template <typename... Parameters>
-  struct Function {
-    Function(const SharedLibrary& library, const char* symbol)
-        : name(symbol), call(library.find<int (*)(Parameters...)>(symbol)) {}
-    void operator()(Parameters... arguments) const {
-      if (const int status = call(arguments...)) throw DeviceError("{} failed with status {}", name, status);
-    }
-
-    const char* name;
-    int (*call)(Parameters...);
+/// NVRTC asks the loader for its builtins by name, which not every build makes look beside it. One that is
+/// loaded already is found. A file without a folder may be any of the others, which someone has loaded.
+void loadBuiltins(const Nvrtc& nvrtc, const std::string& file, const std::vector<std::string>& others) {
+  std::vector<std::string> places;
+  const auto addBeside = [&](const std::filesystem::path& library) {
+    std::error_code missing;
+    const auto real = library.has_parent_path() ? std::filesystem::canonical(library, missing) : "";
+    if (!real.empty()) places.push_back(real.parent_path() / nvrtc.builtinsName());
   };
+  addBeside(file);
+  places.push_back(nvrtc.builtinsName());
+  for (const std::string& other : others) addBeside(other);
+  const SharedLibrary staysLoaded(places);
+}
 
-  struct Output {
-    Function<Program, size_t*> size;
-    Function<Program, char*> copy;
+/// Only compiling shows that an installation is whole. The comment that opens its PTX names the build.
+Chosen tryOut(const Nvrtc& nvrtc, int computeCapability) {
+  const std::string ptx = nvrtc.compile("", computeCapability).ptx;
+  return {nvrtc, ptx.substr(0, ptx.find(".version"))};
+}
 
-    std::string operator()(Program program) const {
-      size_t bytes = 0;
-      size(program, &bytes);
-      std::string text(bytes, '\0');
-      copy(program, text.data());
-      return text;
+/// A driver loads the cubins of its own major version of CUDA, and PTX only up to its own minor version.
+enum class DriverFit : uint8_t { Nothing, Cubins, All };
+
+DriverFit fitOf(const Nvrtc& nvrtc, int driverVersion) {
+  if (driverVersion == 0 || nvrtc.version() <= driverVersion) return DriverFit::All;
+  return nvrtc.version() / 100 == driverVersion / 100 ? DriverFit::Cubins : DriverFit::Nothing;
+}
+
+Chosen openNamed(const std::string& file, int computeCapability) {
+  const SharedLibrary library({file});
+  if (!library)
+    throw DeviceError("cannot open the NVRTC library that KILN_NVRTC names: {}", library.failure());
+  const Nvrtc nvrtc(library);
+  loadBuiltins(nvrtc, file, {});
+  return tryOut(nvrtc, computeCapability);
+}
+
+/// One that the driver has no use for is still taken if there is no other, as the model may run elsewhere.
+Chosen searchFor(CudaMachine machine) {
+  const std::vector<std::string> files = usualFiles();
+  std::optional<Chosen> best;
+  const auto fit = [&](const Nvrtc& nvrtc) { return fitOf(nvrtc, machine.driverVersion); };
+  std::string refusals;
+  for (const std::string& file : files) {
+    const SharedLibrary library({file});
+    if (!library) continue;
+    try {
+      const Nvrtc nvrtc(library);
+      if (best && fit(nvrtc) <= fit(best->nvrtc)) continue;
+      loadBuiltins(nvrtc, file, files);
+      best = tryOut(nvrtc, machine.computeCapability);
+      if (fit(nvrtc) == DriverFit::All) break;
+    } catch (const DeviceError& error) {
+      refusals += fmt::format("\n  {}: {}", file, error.what());
     }
-  };
+  }
+  if (best) return *best;
+  throw DeviceError(
+      "compiling for CUDA needs NVRTC 12 or later, and {}{}\n"
+      "  hint: install the CUDA toolkit or the Python package nvidia-cuda-nvrtc{}, "
+      "or set KILN_NVRTC to the library's path",
+      refusals.empty() ? "libnvrtc.so was not found" : "none that was found will do", refusals,
+      machine.driverVersion / 100 == 12 ? "-cu12" : "");
+}
 
-  SharedLibrary library = openLibrary();
-  Function<int*, int*> version{library, "nvrtcVersion"};
-  Function<int*> countCapabilities{library, "nvrtcGetNumSupportedArchs"};
-  Function<int*> listCapabilities{library, "nvrtcGetSupportedArchs"};
-  Function<Program*, const char*, const char*, int, const char* const*, const char* const*> create{
-      library, "nvrtcCreateProgram"};
-  Function<Program*> destroy{library, "nvrtcDestroyProgram"};
-  Function<Program, int, const char* const*> compile{library, "nvrtcCompileProgram"};
-  Output log{{library, "nvrtcGetProgramLogSize"}, {library, "nvrtcGetProgramLog"}};
-  Output ptx{{library, "nvrtcGetPTXSize"}, {library, "nvrtcGetPTX"}};
-  Output cubin{{library, "nvrtcGetCUBINSize"}, {library, "nvrtcGetCUBIN"}};
-};
-
-/// Returns the version as 100 * major + minor.
-int checkSupport(const Nvrtc& nvrtc, int computeCapability) {
-  int major = 0;
-  int minor = 0;
-  nvrtc.version(&major, &minor);
-  const int version = 100 * major + minor;
-  if (version < kOldestVersion)
-    throw DeviceError("compiling for CUDA needs NVRTC 12 or later, not {}.{}", major, minor);
-  int count = 0;
-  nvrtc.countCapabilities(&count);
-  std::vector<int> capabilities(count);
-  nvrtc.listCapabilities(capabilities.data());
-  if (std::ranges::count(capabilities, computeCapability) == 0)
-    throw DeviceError("NVRTC {}.{} cannot compile for sm_{}", major, minor, computeCapability);
-  return version;
+const Chosen& chooseNvrtc(CudaMachine machine) {
+  static std::mutex mutex;
+  static std::map<CudaMachine, Chosen> chosen;
+  const std::lock_guard lock(mutex);
+  if (!chosen.contains(machine)) {
+    const char* named = std::getenv("KILN_NVRTC");
+    const bool isNamed = named != nullptr && *named != 0;
+    chosen.emplace(machine, isNamed ? openNamed(named, machine.computeCapability) : searchFor(machine));
+  }
+  return chosen.at(machine);
 }
 
 /// The number that stands just before the first `unit`.
@@ -119,23 +136,11 @@ std::map<std::string, CudaCode::Usage> readUsage(std::string_view log) {
 
 }  // namespace
 
-CudaCode compileCuda(const std::string& source, int computeCapability) {
-  static const Nvrtc nvrtc;
-  const std::string architecture = fmt::format("--gpu-architecture=sm_{}", computeCapability);
-  // Only the schedules fuse multiplications with additions, as on the CPU.
-  std::vector<const char*> options{architecture.c_str(), "--std=c++17", "--fmad=false", "--disable-warnings",
-                                   "--ptxas-options=-v"};
-  if (checkSupport(nvrtc, computeCapability) >= kFirstVersionWithCache) options.push_back("--no-cache");
-
-  Program program = nullptr;
-  nvrtc.create(&program, source.c_str(), "kernels.cu", 0, nullptr, nullptr);
-  const std::unique_ptr<Program, int (*)(Program*)> owner(&program, nvrtc.destroy.call);
-  const int status = nvrtc.compile.call(program, static_cast<int>(options.size()), options.data());
-  const std::string log = nvrtc.log(program);
-  if (status != 0) throw DeviceError("NVRTC cannot compile the kernels (status {}): {}", status, log.c_str());
-  CudaCode code{nvrtc.cubin(program), nvrtc.ptx(program), readUsage(log)};
-  code.ptx.pop_back();  // Its terminating zero.
-  return code;
+CudaCode compileCuda(const std::string& source, CudaMachine machine) {
+  Nvrtc::Results results = chooseNvrtc(machine).nvrtc.compile(source, machine.computeCapability);
+  return {std::move(results.cubin), std::move(results.ptx), readUsage(results.log)};
 }
+
+std::string identifyNvrtc(CudaMachine machine) { return chooseNvrtc(machine).identity; }
 
 }  // namespace kiln::codegen::gpu

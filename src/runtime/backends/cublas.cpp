@@ -5,6 +5,7 @@
 
 #include <cublasLt.h>
 
+#include <algorithm>
 #include <mutex>
 
 #include "runtime/backends/library.h"
@@ -20,10 +21,17 @@ constexpr uint64_t kBestAlignment = 256;
 /// Some kernels put the batch on a grid axis that ends at 65535.
 constexpr int64_t kLongestBatch = 32768;
 
+/// What is used of the library is alike in CUDA 12 and 13. None works with the driver of an earlier CUDA.
+std::vector<std::string> filesForDriver() {
+  std::vector<std::string> files;
+  for (int major = std::min(cudaDriverVersion() / 100, std::max(CUBLAS_VER_MAJOR, 13)); major >= 12; --major)
+    std::ranges::copy(inCudaToolkit(fmt::format("libcublasLt.so.{}", major)), std::back_inserter(files));
+  return files;
+}
+
 #define KILN_FIND(name) decltype(::name)* const name = library.find<decltype(::name)*>(#name)
 struct Api {
-  SharedLibrary library = openLibrary("cuBLASLt", "KILN_CUBLAS_LIBRARY",
-                                      inCudaToolkit(fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR)));
+  SharedLibrary library = openLibrary("cuBLASLt", "KILN_CUBLAS_LIBRARY", filesForDriver());
   KILN_FIND(cublasLtCreate);
   KILN_FIND(cublasLtGetStatusString);
   KILN_FIND(cublasLtMatmul);
@@ -229,7 +237,7 @@ class Cublas final : public LibraryCaller {
     void* result = results.at(run.result);
 
     uint64_t lowBits = kBestAlignment;
-    for (const void* address : {left, right, static_cast<const void*>(result)})
+    for (const void* address : {left, right, bias, static_cast<const void*>(result)})
       lowBits |= reinterpret_cast<uintptr_t>(address);
     if (run.count > 1)
       lowBits |=

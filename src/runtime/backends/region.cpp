@@ -20,8 +20,9 @@ Region::Region(const format::Artifact& artifact, size_t index, const Device& dev
 Region::~Region() {
   if (!region_.on_device) return;
   try {
-    const cuda::Context::Scope scope(cuda::Context::of(device_.facts().index));
-    cuda::driver().ctxSynchronize();  // Work on a caller's stream may still use what the runner holds.
+    const cuda::Context& context = cuda::Context::of(device_.facts().index);
+    const cuda::Context::Scope scope(context);
+    context.waitForDevice();  // Work on a caller's stream may still use what the runner holds.
     runner_ = nullptr;
   } catch (const Error&) {
     runner_ = nullptr;  // The driver has shut down, or has failed for good.

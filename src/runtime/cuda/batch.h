@@ -8,14 +8,6 @@
 
 namespace kiln::runtime::cuda {
 
-struct Kernel {
-  Handle function = nullptr;
-  unsigned threads = 0;
-  unsigned sharedBytes = 0;
-  /// It may start while the kernel before it still runs.
-  bool overlaps = false;
-};
-
 /// Launches that the driver has not seen yet. Noting one takes nanoseconds, and giving it to the driver
 /// microseconds, so a run is noted in full and then, if it has been seen before, replayed as a graph.
 class Batch {

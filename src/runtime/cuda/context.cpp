@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
-#include <mutex>
 
 #include "format/kernel_abi.h"
 #include "support/error.h"
@@ -25,26 +23,6 @@ DeviceFacts describe(int index, int device) {
           2e3 * number(kMemoryClockRate) * number(kMemoryBusWidth) / 8};
 }
 
-/// A deleter for any thread. At exit the driver may have shut down, and then nothing needs doing.
-template <typename Destroy>
-auto within(Handle context, Destroy destroy) {
-  return [=](void* object) {
-    if (driver().ctxPushCurrent.unchecked(context) != kSuccess) return;
-    destroy(object);
-    Handle popped = nullptr;
-    driver().ctxPopCurrent.unchecked(&popped);
-  };
-}
-
-/// The same, for what work on any stream may still be using.
-template <typename Destroy>
-auto whenIdle(Handle context, Destroy destroy) {
-  return within(context, [=](void* object) {
-    driver().ctxSynchronize.unchecked();
-    destroy(object);
-  });
-}
-
 }  // namespace
 
 Context::Scope::Scope(const Context& context) {
@@ -53,21 +31,36 @@ Context::Scope::Scope(const Context& context) {
   driver().ctxGetCurrent(&current);
   pushed_ = current != context.handle_;
   if (pushed_) driver().ctxPushCurrent(context.handle_);
+  driver().threadExchangeCaptureMode.unchecked(&captureMode_);
 }
 
 Context::Scope::~Scope() {
+  if (captureMode_ != kRelaxedCaptureMode) driver().threadExchangeCaptureMode.unchecked(&captureMode_);
   Handle popped = nullptr;
   if (pushed_) driver().ctxPopCurrent.unchecked(&popped);
+}
+
+template <typename Destroy>
+auto Context::deleter(Destroy destroy) const {
+  return [this, destroy](void* object) {
+    try {
+      const Scope scope(*this);
+      destroy(object);
+    } catch (const DeviceError&) {
+      return;  // The driver has shut down or failed for good, or this process is a fork.
+    }
+  };
 }
 
 const Context& Context::of(int index) {
   refuseAfterFork();
   static std::mutex mutex;
   // Never destroyed, since a model may be dropped while the process exits.
-  static auto& contexts = *new std::map<int, Context>;
+  static auto& contexts = *new std::map<int, const Context*>;
   const std::lock_guard lock(mutex);
-  if (!contexts.contains(index)) contexts.emplace(index, Context(index, findDevice(index)));
-  return contexts.at(index);
+  const Context*& context = contexts[index];
+  if (context == nullptr) context = new Context(index, findDevice(index));
+  return *context;
 }
 
 Context::Context(int index, int device) : device_(device), facts_(describe(index, device)) {
@@ -78,8 +71,12 @@ std::string Context::label() const { return fmt::format("CUDA device {} ({})", f
 
 Owned Context::allocate(int64_t bytes) const {
   const Scope scope(*this);
+  const int64_t size = std::max(bytes, format::kDeviceAlignment);
+  if (Owned spare = reclaimer_.reuse(size, [this] { waitForDevice(); }))
+    return reclaimer_.deferMemory(std::move(spare), size);
   Address address = 0;
-  const Result result = driver().memAlloc.unchecked(&address, std::max(bytes, format::kDeviceAlignment));
+  Result result = driver().memAlloc.unchecked(&address, size);
+  if (result == kOutOfMemory && freeAllDropped()) result = driver().memAlloc.unchecked(&address, size);
   if (result != kSuccess) {
     size_t free = 0;
     size_t total = 0;
@@ -90,12 +87,12 @@ Owned Context::allocate(int64_t bytes) const {
     throw DeviceError("out of memory: cannot allocate {} bytes on {}, which has {} of {} MiB free", bytes,
                       label(), free >> 20, total >> 20);
   }
-  return {reinterpret_cast<void*>(address),
-          whenIdle(handle_, [address](void*) { driver().memFree.unchecked(address); })};
+  const auto free = [address](void*) { driver().memFree.unchecked(address); };
+  return reclaimer_.deferMemory({reinterpret_cast<void*>(address), deleter(free)}, size);
 }
 
-Owned Context::upload(std::span<const std::byte> bytes) const {
-  Owned memory = allocate(std::ssize(bytes));
+Owned Context::upload(std::span<const std::byte> bytes, int64_t spareBytes) const {
+  Owned memory = allocate(std::ssize(bytes) + spareBytes);
   if (bytes.empty()) return memory;
   const Owned stream = createStream();
   driver().memcpyHtoDAsync(addressOf({memory.get()}), bytes.data(), bytes.size(), stream.get());
@@ -106,13 +103,15 @@ Owned Context::upload(std::span<const std::byte> bytes) const {
 Owned Context::allocateMapped(int64_t bytes) const {
   void* memory = nullptr;
   driver().memHostAlloc(&memory, bytes, kHostMemoryMapped);
-  return {memory, whenIdle(handle_, driver().memFreeHost.unchecked)};
+  return reclaimer_.defer({memory, deleter(driver().memFreeHost.unchecked)});
 }
 
-Owned Context::loadModule(const std::string& image) const {
+Owned Context::loadModule(const std::string& image, Result& result) const {
   Handle module = nullptr;
-  driver().moduleLoadData(&module, image.c_str());
-  return {module, whenIdle(handle_, driver().moduleUnload.unchecked)};
+  result = driver().moduleLoadData.unchecked(&module, image.c_str());
+  if (result == kOutOfMemory && freeAllDropped())
+    result = driver().moduleLoadData.unchecked(&module, image.c_str());
+  return result == kSuccess ? reclaimer_.defer(own(module, driver().moduleUnload)) : nullptr;
 }
 
 Owned Context::createStream() const {
@@ -128,7 +127,49 @@ Owned Context::createEvent(unsigned flags) const {
 }
 
 Owned Context::own(Handle handle, const Function<Handle>& destroy) const {
-  return {handle, within(handle_, destroy.unchecked)};
+  return {handle, deleter(destroy.unchecked)};
+}
+
+const Kernel& Context::ownKernel(const char* ptx, const char* name, unsigned threads) const {
+  const std::lock_guard lock(kernelMutex_);
+  if (const auto found = ownKernels_.find(name); found != ownKernels_.end()) return found->second;
+  Handle module = nullptr;
+  Handle function = nullptr;
+  driver().moduleLoadData(&module, ptx);
+  driver().moduleGetFunction(&function, module, name);
+  return ownKernels_[name] = {function, threads};
+}
+
+Owned Context::lease() const {
+  ++leases_;
+  return {nullptr, deleter([this](void*) {
+            --leases_;
+            freeAllDropped();
+          })};
+}
+
+void Context::tidy() const {
+  if (reclaimer_.isFull()) reclaimer_.collect([this] { waitForDevice(); });
+}
+
+// Freeing memory waits for all streams. Unlike cuCtxSynchronize and cuCtxRecordEvent, it ends no capture.
+void Context::waitForDevice() const {
+  Address token = 0;
+  if (driver().memAlloc.unchecked(&token, 1) == kSuccess) {
+    driver().memFree(token);
+  } else {
+    driver().ctxSynchronize();
+  }
+}
+
+void Context::synchronize() const {
+  reclaimer_.collect([] { driver().ctxSynchronize(); });
+  if (leases_ == 0) freeAllDropped();
+  tidy();  // What a graph held has only now been dropped.
+}
+
+bool Context::freeAllDropped() const {
+  return reclaimer_.empty([this] { waitForDevice(); });
 }
 
 }  // namespace kiln::runtime::cuda

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <map>
-#include <mutex>
 
 #include "support/error.h"
 
@@ -88,21 +86,6 @@ LAST_AXIS:
 }
 )";
 
-/// The driver compiles it the first time that a device needs it. It is never unloaded.
-const Kernel& copyKernel(const Context& context) {
-  static std::mutex mutex;
-  static auto& kernels = *new std::map<const Context*, Kernel>;
-  const std::lock_guard lock(mutex);
-  if (!kernels.contains(&context)) {
-    Handle module = nullptr;
-    Handle function = nullptr;
-    driver().moduleLoadData(&module, kSource);
-    driver().moduleGetFunction(&function, module, "kiln_copy");
-    kernels[&context] = {function, kThreads};
-  }
-  return kernels.at(&context);
-}
-
 /// The fewest axes that mean the same, the fastest first. That one counts consecutive bytes.
 std::vector<CopyAxis> joinAxes(std::span<const CopyAxis> axes, int64_t runBytes) {
   std::vector<CopyAxis> joined{{runBytes, 1}};
@@ -141,8 +124,8 @@ void addCopy(const Context& context, Batch& batch, Address destination, Address 
     batch.words.push_back(axis.stride);
   }
   const auto blocks = static_cast<uint32_t>(std::min((count + kThreads - 1) / kThreads, kMostBlocks));
-  batch.launches.push_back(
-      {&copyKernel(context), blocks, 0, batch.words.size(), static_cast<uint64_t>(count)});
+  const Kernel& kernel = context.ownKernel(kSource, "kiln_copy", kThreads);
+  batch.launches.push_back({&kernel, blocks, 0, batch.words.size(), static_cast<uint64_t>(count)});
 }
 
 }  // namespace kiln::runtime::cuda

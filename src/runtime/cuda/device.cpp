@@ -1,6 +1,9 @@
 #include "runtime/cuda/device.h"
 
+#include <cstdio>
+
 #include "format/compression.h"
+#include "runtime/cuda/capture.h"
 #include "runtime/cuda/queue.h"
 #include "support/error.h"
 
@@ -11,10 +14,27 @@ namespace {
 constexpr uint32_t kUsualSharedBytes = 48 * 1024;
 constexpr int kFirstToOverlap = 90;
 
+/// Empty unless the driver is older than the NVRTC that wrote the PTX, which its opening comment names.
+std::string hintOnVersions(const std::string& ptx) {
+  const size_t start = ptx.find(", release ");
+  int major = 0;
+  int minor = 0;
+  if (start == std::string::npos || std::sscanf(ptx.c_str() + start, ", release %d.%d", &major, &minor) != 2)
+    return {};
+  const int installed = cudaDriverVersion();
+  if (installed >= 100 * major + minor) return {};
+  return fmt::format(
+      "\n  hint: NVRTC {0}.{1} compiled it, so its cubin needs a driver for CUDA {0} and its PTX one for "
+      "{0}.{1}. "
+      "This one is for {2}.{3}: update it, or compile for this card with an NVRTC of CUDA {2}",
+      major, minor, installed / 100, installed % 100);
+}
+
 class CudaDevice final : public Device {
  public:
   CudaDevice(const format::Artifact& artifact, int index)
       : context_(Context::of(index)),
+        lease_(context_.lease()),
         capability_(context_.computeCapability()),
         wanted_(static_cast<int>(artifact.program().target->compute_capability)) {
     if (capability_ < wanted_) {
@@ -38,17 +58,24 @@ class CudaDevice final : public Device {
   }
 
  private:
-  /// A cubin runs on the later cards of its own generation. For others the driver compiles the PTX.
+  /// A cubin runs on the later cards of its own generation. For others, and where the driver refuses the
+  /// cubin all the same, it compiles the PTX.
   Owned load(const format::DeviceCodeT& code) const {
+    std::string refusals;
+    const auto attempt = [&](const char* kind, const std::string& image) {
+      Result result = kSuccess;
+      Owned module = context_.loadModule(image, result);
+      if (result == kOutOfMemory) fail(result, driver().moduleLoadData.name);
+      if (!module)
+        refusals += fmt::format("\n  its {}: {}", kind, explain(result, driver().moduleLoadData.name));
+      return module;
+    };
     const bool fits = capability_ / 10 == wanted_ / 10 && !code.binary.empty();
-    try {
-      return context_.loadModule(format::decompress(fits ? code.binary : code.text));
-    } catch (const DeviceError& error) {
-      throw DeviceError(
-          "{} cannot load this model's {} for sm_{}: {}\n"
-          "  hint: the driver may be older than the CUDA toolkit that compiled the model",
-          context_.label(), fits ? "cubin" : "PTX", wanted_, error.what());
-    }
+    if (Owned module = fits ? attempt("cubin", format::decompress(code.binary)) : nullptr) return module;
+    const std::string ptx = format::decompress(code.text);
+    if (Owned module = attempt("PTX", ptx)) return module;
+    throw DeviceError("{} cannot load this model's code for sm_{}{}{}", context_.label(), wanted_, refusals,
+                      hintOnVersions(ptx));
   }
 
   Kernel find(const format::KernelT& kernel, const format::Artifact& artifact) const {
@@ -74,6 +101,8 @@ class CudaDevice final : public Device {
   }
 
   const Context& context_;
+  /// It goes last, and frees the rest.
+  const Owned lease_;
   const int capability_;
   const int wanted_;
   std::vector<Owned> modules_;
@@ -88,13 +117,19 @@ std::unique_ptr<Device> openDevice(const format::Artifact& artifact, int index) 
 }
 
 Stream identifyStream(int device, void* handle) {
-  const Context::Scope scope(Context::of(device));
+  const Context& context = Context::of(device);
+  const Context::Scope scope(context);
   if (handle == nullptr) handle = reinterpret_cast<Handle>(kLegacyStream);
-  int capturing = 0;
-  driver().streamIsCapturing(handle, &capturing);
-  if (capturing != 0) {
-    throw DeviceError("a model cannot be captured into a CUDA graph; it already replays its launches as one");
+  int status = kNotCapturing;
+  const Result result = driver().streamIsCapturing.unchecked(handle, &status);
+  if (result == kImplicitCapture) {
+    throw DeviceError(
+        "CUDA's default stream cannot be used while a stream that it waits for is being captured\n"
+        "  hint: name the stream that the model is to run on");
   }
+  if (result != kSuccess) fail(result, driver().streamIsCapturing.name);
+  // Asking for its identity would end the capture.
+  if (status != kNotCapturing) return {handle, 0, Capture::of(context, handle)};
   unsigned long long identity = 0;
   driver().streamGetId(handle, &identity);
   return {handle, identity};

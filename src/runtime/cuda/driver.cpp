@@ -6,15 +6,24 @@ namespace kiln::runtime {
 
 int cudaComputeCapability(int device) { return cuda::computeCapabilityOf(cuda::findDevice(device)); }
 
+int cudaDriverVersion() {
+  const auto ask = SharedLibrary({"libcuda.so.1"}).tryFind<cuda::Result (*)(int*)>("cuDriverGetVersion");
+  int version = 0;
+  if (ask == nullptr || ask(&version) != cuda::kSuccess) return 0;
+  return version / 1000 * 100 + version % 1000 / 10;
+}
+
 }  // namespace kiln::runtime
 
 namespace kiln::runtime::cuda {
 
-void fail(Result result, const char* function) {
+std::string explain(Result result, const char* function) {
   const char* text = nullptr;
   if (driver().getErrorString.unchecked(result, &text) != kSuccess || text == nullptr) text = "unknown error";
-  throw DeviceError("{} (CUDA error {} in {})", text, result, function);
+  return fmt::format("{} (CUDA error {} in {})", text, result, function);
 }
+
+void fail(Result result, const char* function) { throw DeviceError(explain(result, function)); }
 
 const Driver& driver() {
   static const Driver kDriver;

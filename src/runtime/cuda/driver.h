@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "runtime/gpu/driver_library.h"
 
@@ -13,6 +14,9 @@ namespace kiln::runtime {
 
 /// 90 for an H100. Throws DeviceError if there is no driver or no such device.
 int cudaComputeCapability(int device);
+/// The latest CUDA that the installed driver is for, as 1208 for 12.8, or 0 if there is none. This does not
+/// start the driver, so the process may still fork.
+int cudaDriverVersion();
 
 }  // namespace kiln::runtime
 
@@ -28,6 +32,7 @@ constexpr Result kOutOfMemory = 2;
 constexpr Result kStubLibrary = 34;
 constexpr Result kNoDevice = 100;
 constexpr Result kNotFound = 500;
+constexpr Result kImplicitCapture = 906;
 
 constexpr int kClockRate = 13;
 constexpr int kMultiprocessorCount = 16;
@@ -42,6 +47,11 @@ constexpr unsigned kHostMemoryMapped = 2;
 constexpr unsigned kStreamNonBlocking = 1;
 constexpr uintptr_t kLegacyStream = 1;
 constexpr unsigned kEventWithoutTiming = 2;
+constexpr int kNotCapturing = 0;
+constexpr int kCapturing = 1;
+constexpr int kRelaxedCaptureMode = 2;
+constexpr unsigned kUserObjectWithoutSync = 1;
+constexpr unsigned kMoveUserObject = 1;
 
 /// CUlaunchAttribute, set to let a kernel start before the one ahead of it has ended.
 struct OverlapAttribute {
@@ -80,7 +90,9 @@ struct OverlapEdge {
   unsigned char reserved[5] = {};
 };
 
-/// Throws a DeviceError that names the function and gives the driver's explanation.
+/// Names the function and gives the driver's explanation.
+std::string explain(Result result, const char* function);
+/// Throws that as a DeviceError.
 [[noreturn]] void fail(Result result, const char* function);
 
 template <typename... Parameters>
@@ -137,12 +149,16 @@ struct Driver {
   Function<Handle> streamDestroy{library, "cuStreamDestroy_v2"};
   Function<Handle, unsigned long long*> streamGetId{library, "cuStreamGetId"};
   Function<Handle, int*> streamIsCapturing{library, "cuStreamIsCapturing"};
+  Function<Handle, int*, uint64_t*, Handle*, const Handle**, size_t*> streamGetCaptureInfo{
+      library, "cuStreamGetCaptureInfo_v2"};
+  Function<int*> threadExchangeCaptureMode{library, "cuThreadExchangeStreamCaptureMode"};
   Function<Handle> streamSynchronize{library, "cuStreamSynchronize"};
   Function<Handle, Handle, unsigned> streamWaitEvent{library, "cuStreamWaitEvent"};
 
   Function<Handle*, unsigned> eventCreate{library, "cuEventCreate"};
   Function<Handle> eventDestroy{library, "cuEventDestroy_v2"};
   Function<Handle, Handle> eventRecord{library, "cuEventRecord"};
+  Function<Handle> eventSynchronize{library, "cuEventSynchronize"};
   Function<float*, Handle, Handle> eventElapsedTime{library, "cuEventElapsedTime"};
 
   Function<Handle*, unsigned> graphCreate{library, "cuGraphCreate"};
@@ -157,6 +173,11 @@ struct Driver {
   Function<Handle, Handle, const KernelNode*> graphExecKernelNodeSetParams{
       library, "cuGraphExecKernelNodeSetParams_v2"};
   Function<Handle, Handle> graphLaunch{library, "cuGraphLaunch"};
+
+  Function<Handle*, void*, void (*)(void*), unsigned, unsigned> userObjectCreate{library,
+                                                                                 "cuUserObjectCreate"};
+  Function<Handle, unsigned> userObjectRelease{library, "cuUserObjectRelease"};
+  Function<Handle, Handle, unsigned, unsigned> graphRetainUserObject{library, "cuGraphRetainUserObject"};
 };
 
 /// Opens the library on first use. Throws DeviceError if there is none, or it is too old.

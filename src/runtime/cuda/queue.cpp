@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "format/kernel_abi.h"
+#include "runtime/cuda/capture.h"
 #include "runtime/cuda/copy_kernel.h"
+#include "runtime/cuda/fault_kernel.h"
 #include "runtime/gpu/gpu_queue.h"
 #include "runtime/switches.h"
 #include "support/error.h"
@@ -41,7 +43,8 @@ using Held = std::pair<std::weak_ptr<Block>, Owned>;
 
 bool isDropped(const Held& held) { return held.first.expired(); }
 
-/// It keeps to one stream for life, which is what orders the uses of its memory from run to run.
+/// It keeps to one stream for life, which is what orders the uses of its memory from run to run. One
+/// that is opened during a capture serves only that, and never waits.
 class CudaQueue final : public GpuQueue {
  public:
   CudaQueue(const Device& device, const Context& context, std::span<const Kernel> kernels,
@@ -51,9 +54,16 @@ class CudaQueue final : public GpuQueue {
         kernels_(kernels),
         ownStream_(options.stream ? nullptr : context.createStream()),
         stream_(options.stream ? options.stream->handle : ownStream_.get()),
-        usesGraphs_(!options.preparing && !environmentSays("KILN_CUDA_GRAPHS", "0")),
+        capture_(options.stream ? options.stream->capture.get() : nullptr),
+        usesGraphs_(!options.preparing && capture_ == nullptr && !environmentSays("KILN_CUDA_GRAPHS", "0")),
         // Kernels read prepared memory before they wait, so they must not overlap those that write it.
-        overlaps_(!options.preparing && !environmentSays("KILN_CUDA_OVERLAP", "0")) {}
+        // Drivers before CUDA 12.3 cannot capture an overlap.
+        overlaps_(!options.preparing && capture_ == nullptr && !environmentSays("KILN_CUDA_OVERLAP", "0")) {}
+
+  /// A run that has failed may have left a transfer from the caller's memory under way.
+  ~CudaQueue() override {
+    if (mustWait_) driver().streamSynchronize.unchecked(stream_);
+  }
 
   void begin() override {
     scope_.emplace(context_);
@@ -63,6 +73,7 @@ class CudaQueue final : public GpuQueue {
 
   void finish() override {
     ending_ = true;
+    if (capture_ == nullptr) context_.tidy();
     throwAnyFault();
     submit();
     if (mustWait_) wait();
@@ -78,13 +89,14 @@ class CudaQueue final : public GpuQueue {
     try {
       buffer = GpuQueue::allocate(bytes);
     } catch (const DeviceError&) {
-      if (!std::ranges::any_of(held_, isDropped)) throw;
+      if (capture_ != nullptr || !std::ranges::any_of(held_, isDropped)) throw;
       submit();
       wait();
       std::erase_if(held_, isDropped);
       buffer = GpuQueue::allocate(bytes);
     }
     held_.emplace_back(buffer.block, buffer.block->memory);
+    if (capture_ != nullptr) capture_->keep(buffer.block->memory);
     return buffer;
   }
 
@@ -95,6 +107,11 @@ class CudaQueue final : public GpuQueue {
   }
 
   Buffer bindInput(const Tensor& input, int64_t bytes, Place place) override {
+    if (place == Place::Host && capture_ != nullptr) {
+      const Owned value = context_.upload({input.contiguous().data(), static_cast<size_t>(bytes)});
+      capture_->keep(value);
+      return {{value.get()}};
+    }
     if (place == Place::Host || bytes == 0) return GpuQueue::bindInput(input, bytes, place);
     const Pointer data{const_cast<std::byte*>(input.data())};
     if (addressOf(data) % format::kDeviceAlignment == 0 && input.isRowMajor()) return {data};
@@ -164,20 +181,30 @@ class CudaQueue final : public GpuQueue {
     addCopy(context_, batch_, addressOf(destination), addressOf(source), {}, bytes);
   }
 
-  /// The driver stages pageable memory through pinned buffers of its own.
+  /// The driver may read the source at any time before the stream has passed this point.
   void write(Pointer destination, const void* source, int64_t bytes) override {
+    if (capture_ != nullptr) refuseCapture("the model copies from the host");
     submit();
     driver().memcpyHtoDAsync(addressOf(destination), source, bytes, stream_);
     mustWait_ = true;
   }
 
+  void awaitWrites() override { wait(); }
+
   void read(void* destination, Pointer source, int64_t bytes) override {
+    if (capture_ != nullptr)
+      refuseCapture(
+          "a size or a branch of the model depends on data, which it must read back from the device");
     submit();
     driver().memcpyDtoHAsync(destination, addressOf(source), bytes, stream_);
     wait();
   }
 
   int32_t readFault(Pointer faultWord) override {
+    if (capture_ != nullptr) {
+      addFaultCheck(context_, batch_, addressOf(faultWord));
+      return format::kNoDeviceFault;
+    }
     submit();
     wait();
     return *static_cast<const int32_t*>(faultWord.base);
@@ -209,6 +236,8 @@ class CudaQueue final : public GpuQueue {
   const std::span<const Kernel> kernels_;
   const Owned ownStream_;
   Handle stream_;
+  /// It owns this queue.
+  Capture* const capture_;
   const bool usesGraphs_;
   const bool overlaps_;
 

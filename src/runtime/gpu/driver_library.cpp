@@ -21,6 +21,8 @@ SharedLibrary openDriver(const char* file, const char* missing) {
   return library;
 }
 
+bool isForkedFromGpuUser() { return forked; }
+
 void refuseAfterFork() {
   if (!forked) return;
   throw DeviceError(

@@ -7,8 +7,9 @@ namespace kiln::runtime {
 /// Opens a GPU driver's library, or throws a DeviceError that starts with `missing`.
 SharedLibrary openDriver(const char* file, const char* missing);
 
-/// Drivers do not survive fork(), and some hang. This throws DeviceError in a child of a process that has
-/// opened one.
+/// Drivers do not survive fork(), and some hang. This holds in a child of a process that has opened one.
+bool isForkedFromGpuUser();
+/// Throws DeviceError there.
 void refuseAfterFork();
 
 }  // namespace kiln::runtime

@@ -29,7 +29,12 @@ Buffer GpuQueue::allocate(int64_t bytes) {
 
 Buffer GpuQueue::bindInput(const Tensor& input, int64_t bytes, Place) {
   Buffer buffer = allocate(bytes);
-  if (bytes > 0) write(buffer.data, input.contiguous().data(), bytes);
+  if (bytes == 0) return buffer;
+  if (input.isRowMajor()) {
+    write(buffer.data, input.data(), bytes);
+  } else {
+    copyFromHost(buffer.data, input.contiguous().data(), bytes);
+  }
   return buffer;
 }
 

@@ -30,6 +30,7 @@ class GpuQueue : public Queue {
   void copyToHost(void* destination, Pointer source, int64_t bytes) final;
   void copyFromHost(Pointer destination, const void* source, int64_t bytes) final {
     write(destination, source, bytes);
+    awaitWrites();
   }
   void drain() final { readFault({faultWord_.get()}); }
   void forgetFaults() final { faults_.clear(); }
@@ -47,8 +48,9 @@ class GpuQueue : public Queue {
   virtual void launchGrid(const KernelCall& call, const Grid& grid) = 0;
   /// The ranges do not overlap.
   virtual void copyApart(Pointer destination, Pointer source, int64_t bytes) = 0;
-  /// `source` must last until the call returns, or if it is pinned memory, until finish() does.
+  /// `source` must last until awaitWrites() or finish() returns, or until the queue is destroyed.
   virtual void write(Pointer destination, const void* source, int64_t bytes) = 0;
+  virtual void awaitWrites() {}
   /// Waits for the work so far.
   virtual void read(void* destination, Pointer source, int64_t bytes) = 0;
   /// So does this.

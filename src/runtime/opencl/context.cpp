@@ -55,7 +55,11 @@ Handle findDevice(int index) {
 
 }  // namespace
 
-Owned own(Handle handle, const Api::Release& release) { return {handle, release.unchecked}; }
+Owned own(Handle handle, const Api::Release& release) {
+  return {handle, [destroy = release.unchecked](Handle object) {
+            if (!isForkedFromGpuUser()) destroy(object);
+          }};
+}
 
 const Context& Context::of(int index) {
   refuseAfterFork();

@@ -1,26 +1,15 @@
 // How the runtime drives CUDA, as the mock driver sees it.
 
-#include "../mock_cuda/mock.h"
 #include "kiln/runtime.h"
-#include "programs.h"
-#include "runtime/cuda/driver.h"
+#include "on_mock.h"
 #include "runtime/dlpack.h"
 
 namespace kiln::test {
 namespace {
 
-using runtime::Model;
-using runtime::Place;
-using runtime::cuda::DeviceTensor;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
-
-void* stream(uintptr_t number) { return reinterpret_cast<void*>(100 + number); }
-
-DeviceTensor runOn(const Model& model, const Tensor& x, void* on = stream(0), Place place = Place::Device) {
-  return model.runOnStream({&x, 1}, {&place, 1}, on)[0];
-}
 
 std::vector<bool> overlaps() {
   std::vector<bool> flags;
@@ -28,33 +17,7 @@ std::vector<bool> overlaps() {
   return flags;
 }
 
-class Cuda : public testing::Test {
- protected:
-  void SetUp() override {
-    mockCuda() = {};
-    // Poisoning adds calls to those that are counted here, and keeps launches out of graphs.
-    unsetenv("KILN_POISON");
-  }
-
-  void TearDown() override {
-    if (poisons) setenv("KILN_POISON", "1", 1);
-    EXPECT_EQ(mockCuda().usedBytes, 0);
-    EXPECT_EQ(mockCuda().liveObjects, 0);
-    runtime::cuda::Handle current = nullptr;
-    runtime::cuda::driver().ctxGetCurrent(&current);
-    EXPECT_EQ(current, nullptr);
-    mockCuda() = {};
-  }
-
-  static DeviceTensor upload(const Values& values) {
-    GpuAssembler assembler(Device::Cuda);
-    return runOn(Model(assembler.returning(assembler.share({assembler.x, 0}))), vectorOf(values), stream(0),
-                 Place::Host);
-  }
-
-  const bool poisons = getenv("KILN_POISON") != nullptr;
-  std::map<std::string, int>& calls = mockCuda().calls;
-};
+using Cuda = OnMock;
 
 TEST_F(Cuda, ReplaysOneGraphWithoutWaitingOrAllocating) {
   const Model model(timesEight(Device::Cuda));
@@ -62,9 +25,11 @@ TEST_F(Cuda, ReplaysOneGraphWithoutWaitingOrAllocating) {
   for (int i = 0; i < 6; ++i) runOn(model, x.view());
   calls.clear();
   const DeviceTensor y = runOn(model, x.view());
-  std::erase_if(calls, [](const auto& call) { return call.first.starts_with("cuCtxPop"); });
-  EXPECT_EQ(calls, (std::map<std::string, int>{
-                       {"cuGraphLaunch", 1}, {"cuStreamGetId", 1}, {"cuStreamIsCapturing", 1}}));
+  EXPECT_EQ(calls, (std::map<std::string, int>{{"cuEventCreate", 1},
+                                               {"cuEventRecord", 1},
+                                               {"cuGraphLaunch", 1},
+                                               {"cuStreamGetId", 1},
+                                               {"cuStreamIsCapturing", 1}}));
   EXPECT_EQ(y.toHost().toIntegers(), (Values{8, 16}));
 }
 
@@ -77,6 +42,7 @@ TEST_F(Cuda, WritesIntoTheCallersTensorsWithinTheGraph) {
     const Place onDevice = Place::Device;
     mockCuda().launches.clear();
     model.runOnStream({&x.view(), 1}, {&onDevice, 1}, stream(0), {.destinations = {&destination, 1}});
+    finish(stream(0));
     return mockCuda().launches.size();
   };
   EXPECT_EQ(launchesInto(memory.view().view({2}, {1})), 3);
@@ -154,8 +120,9 @@ TEST_F(Cuda, KeepsEachStreamsMemoryApart) {
   for (uintptr_t other = 2; other < 10; ++other)
     EXPECT_NE(runOn(model, x.view(), stream(other)).view().data(), first);
   const int64_t used = mockCuda().usedBytes;
-  for (uintptr_t other = 10; other < 100; ++other) runOn(model, x.view(), stream(other));
-  EXPECT_LT(mockCuda().usedBytes, 3 * used);
+  for (uintptr_t other = 10; other < 300; ++other) runOn(model, x.view(), stream(other));
+  // That of 9 streams has become that of 16, and what is dropped or spare.
+  EXPECT_LT(mockCuda().usedBytes, 10 * used);
 }
 
 TEST_F(Cuda, OrdersAnotherStreamAfterAnOutput) {
@@ -186,12 +153,29 @@ TEST_F(Cuda, ChoosesCubinOrPtxByTheCard) {
     mockCuda().computeCapability = capability;
     const Model model(artifact);
   }
-  EXPECT_THAT(mockCuda().images, ElementsAre("the cubin", "the PTX"));
+  EXPECT_THAT(mockCuda().images, ElementsAre(kCubin, kPtx));
   mockCuda().computeCapability = 86;
   EXPECT_EQ(runtime::cudaComputeCapability(1), 86);
   EXPECT_THROW(runtime::cudaComputeCapability(2), DeviceError);
   EXPECT_THAT([&] { Model{artifact}; },
               ThrowsMessage<DeviceError>(HasSubstr("is sm_86, and the model was compiled for sm_90")));
+}
+
+TEST_F(Cuda, TriesThePtxIfTheCubinIsRefused) {
+  mockCuda().refusesCubins = true;
+  EXPECT_EQ(run(Model(timesEight(Device::Cuda)), {1}), Values{8});
+  EXPECT_THAT(mockCuda().images, ElementsAre(kPtx));
+}
+
+TEST_F(Cuda, SaysWhichDriverTheCodeNeeds) {
+  const auto load = [] { Model{timesEight(Device::Cuda)}; };
+  mockCuda().version = 12020;
+  load();
+  mockCuda().computeCapability = 100;
+  EXPECT_THAT(load, fails<DeviceError>("and its PTX one for 12.4. This one is for 12.2"));
+  mockCuda().version = 12040;
+  load();
+  EXPECT_EQ(runtime::cudaDriverVersion(), 1204);
 }
 
 TEST_F(Cuda, GivesUpIdleBlocksWhenMemoryIsShort) {
@@ -201,13 +185,6 @@ TEST_F(Cuda, GivesUpIdleBlocksWhenMemoryIsShort) {
   EXPECT_EQ(run(model, Values(4096, 1)), Values(4096, 8));
   EXPECT_THAT([&] { run(model, Values(8192, 1)); },
               ThrowsMessage<DeviceError>(HasSubstr("on CUDA device 0 (Mock)")));
-}
-
-TEST_F(Cuda, RefusesCapture) {
-  const Model model(timesEight(Device::Cuda));
-  mockCuda().capturing = true;
-  EXPECT_THAT([&] { runOn(model, vectorOf({1}), stream(0), Place::Host); },
-              ThrowsMessage<DeviceError>(HasSubstr("captured")));
 }
 
 TEST_F(Cuda, RunsOnAStreamFromC) {

@@ -11,6 +11,7 @@
 
 #if __has_include(<cuda.h>)
 #include <cuda.h>
+#include <cudaTypedefs.h>
 #endif
 #if __has_include(<CL/cl.h>)
 #define CL_TARGET_OPENCL_VERSION 120
@@ -80,11 +81,16 @@ TEST(Declarations, MatchCuda) {
   EXPECT_DECLARED(driver().streamDestroy, cuStreamDestroy);
   EXPECT_DECLARED(driver().streamGetId, cuStreamGetId);
   EXPECT_DECLARED(driver().streamIsCapturing, cuStreamIsCapturing);
+  // The second version, which drivers before CUDA 12.3 also have. The third adds a parameter for edges.
+  static_assert(
+      alike(decltype(driver().streamGetCaptureInfo.unchecked){}, PFN_cuStreamGetCaptureInfo_v11030{}));
+  EXPECT_DECLARED(driver().threadExchangeCaptureMode, cuThreadExchangeStreamCaptureMode);
   EXPECT_DECLARED(driver().streamSynchronize, cuStreamSynchronize);
   EXPECT_DECLARED(driver().streamWaitEvent, cuStreamWaitEvent);
   EXPECT_DECLARED(driver().eventCreate, cuEventCreate);
   EXPECT_DECLARED(driver().eventDestroy, cuEventDestroy);
   EXPECT_DECLARED(driver().eventRecord, cuEventRecord);
+  EXPECT_DECLARED(driver().eventSynchronize, cuEventSynchronize);
   // The first version, which drivers before CUDA 12.8 also have.
   static_assert(alike(decltype(driver().eventElapsedTime.unchecked){}, decltype(&cuEventElapsedTime){}));
   EXPECT_DECLARED(driver().graphCreate, cuGraphCreate);
@@ -95,11 +101,20 @@ TEST(Declarations, MatchCuda) {
   EXPECT_DECLARED(driver().graphExecDestroy, cuGraphExecDestroy);
   EXPECT_DECLARED(driver().graphExecKernelNodeSetParams, cuGraphExecKernelNodeSetParams);
   EXPECT_DECLARED(driver().graphLaunch, cuGraphLaunch);
+  EXPECT_DECLARED(driver().userObjectCreate, cuUserObjectCreate);
+  EXPECT_DECLARED(driver().userObjectRelease, cuUserObjectRelease);
+  EXPECT_DECLARED(driver().graphRetainUserObject, cuGraphRetainUserObject);
 
   static_assert(kOutOfMemory == CUDA_ERROR_OUT_OF_MEMORY);
   static_assert(kStubLibrary == CUDA_ERROR_STUB_LIBRARY);
   static_assert(kNoDevice == CUDA_ERROR_NO_DEVICE);
   static_assert(kNotFound == CUDA_ERROR_NOT_FOUND);
+  static_assert(kImplicitCapture == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  static_assert(kNotCapturing == CU_STREAM_CAPTURE_STATUS_NONE);
+  static_assert(kCapturing == CU_STREAM_CAPTURE_STATUS_ACTIVE);
+  static_assert(kRelaxedCaptureMode == CU_STREAM_CAPTURE_MODE_RELAXED);
+  static_assert(kUserObjectWithoutSync == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+  static_assert(kMoveUserObject == CU_GRAPH_USER_OBJECT_MOVE);
   static_assert(kClockRate == CU_DEVICE_ATTRIBUTE_CLOCK_RATE);
   static_assert(kMultiprocessorCount == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   static_assert(kMemoryClockRate == CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);

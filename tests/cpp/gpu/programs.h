@@ -29,6 +29,10 @@ __kernel void look_up(BUFFER(found), BUFFER(table), BUFFER(indices), long size, 
 }
 )";
 
+/// As much of each as the mock driver reads.
+constexpr const char* kCubin = "cubin, release 12.4, .target sm_90";
+constexpr const char* kPtx = "// Cuda compilation tools, release 12.4, V12.4.131\n.target sm_90";
+
 inline Tensor vectorOf(const Values& values) {
   return Tensor::fromIntegers(DType::I64, {std::ssize(values)}, values);
 }
@@ -39,7 +43,7 @@ struct GpuAssembler : Assembler {
     program.target->device = device;
     program.target->compute_capability = 90;
     program.device_code.push_back(std::make_unique<DeviceCodeT>(
-        DeviceCodeT{{}, compress("the cubin"), compress(device == Device::Cuda ? "the PTX" : kSource)}));
+        DeviceCodeT{{}, compress(kCubin), compress(device == Device::Cuda ? kPtx : kSource)}));
   }
 
   LaunchT& launchOnGpu(const std::string& symbol, std::vector<Address> buffers, std::vector<uint32_t> sizes,

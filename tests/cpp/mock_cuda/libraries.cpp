@@ -1,5 +1,5 @@
 // Stand-ins for cuBLASLt and cuDNN on the mock driver, which do in float32 what NVIDIA's manuals describe.
-// They wait for the stream, so they see only the work that has been given to the driver.
+// Their work goes on the stream as a kernel's would, with copies of the descriptors.
 
 #if __has_include(<cublasLt.h>) && __has_include(<cudnn.h>)
 
@@ -15,7 +15,7 @@
 #include <utility>
 #include <vector>
 
-extern "C" int cuStreamSynchronize(void* stream);  // NOLINT(readability-identifier-naming)
+#include "mock.h"
 
 // The names are NVIDIA's.
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
@@ -69,10 +69,20 @@ cublasStatus_t set(void* descriptor, int attribute, const void* value, size_t si
   return kDone;
 }
 
-float& at(const void* data, void* layout, int64_t batch, int64_t row, int64_t column) {
-  Described& matrix = described(layout);
+float& floatAt(const void* data, int64_t index) {
+  float* element = static_cast<float*>(const_cast<void*>(data)) + index;
+  kiln::test::checkMockMemory(element, sizeof(float));
+  return *element;
+}
+
+void useWorkspace(void* workspace) {
+  kiln::test::checkMockMemory(workspace, kWorkspaceBytes);
+  std::memset(workspace, 0xFF, kWorkspaceBytes);
+}
+
+float& at(const void* data, Described& matrix, int64_t batch, int64_t row, int64_t column) {
   const int64_t start = batch * matrix.attributes[CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET];
-  return static_cast<float*>(const_cast<void*>(data))[start + column * matrix.leading + row];
+  return floatAt(data, start + column * matrix.leading + row);
 }
 
 float activate(int64_t epilogue, float x) {
@@ -94,10 +104,15 @@ std::vector<std::vector<int>> positionsIn(const std::vector<int>& sizes) {
 
 /// An axis of size 1 broadcasts.
 float& at(const void* data, const cudnnTensorStruct& tensor, const std::vector<int>& position) {
-  auto* element = static_cast<float*>(const_cast<void*>(data));
+  int64_t index = 0;
   for (size_t axis = 0; axis < position.size(); ++axis)
-    element += tensor.sizes.at(axis) > 1 ? int64_t{position[axis]} * tensor.strides[axis] : 0;
-  return *element;
+    index += tensor.sizes.at(axis) > 1 ? int64_t{position[axis]} * tensor.strides[axis] : 0;
+  return floatAt(data, index);
+}
+
+cudnnStatus_t later(cudnnHandle_t handle, std::function<void()> work) {
+  return kiln::test::enqueueOnMock(handle->stream, std::move(work)) == 0 ? kFine
+                                                                         : CUDNN_STATUS_EXECUTION_FAILED;
 }
 
 }  // namespace
@@ -134,36 +149,42 @@ cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t d,
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                               cublasLtMatrixLayout_t, cublasLtMatrixLayout_t d,
-                                              cublasLtMatmulPreference_t, int,
+                                              cublasLtMatmulPreference_t wishes, int,
                                               cublasLtMatmulHeuristicResult_t* results, int* found) {
   *found = described(a).columns == described(b).rows && described(a).rows == described(d).rows &&
            described(b).columns == described(d).columns;
   results->workspaceSize = kWorkspaceBytes;
+  results->algo.data[0] = described(wishes).attributes[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES];
   return kDone;
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, const void*, const void* a,
                               cublasLtMatrixLayout_t aLayout, const void* b, cublasLtMatrixLayout_t bLayout,
                               const void*, const void*, cublasLtMatrixLayout_t, void* d,
-                              cublasLtMatrixLayout_t dLayout, const cublasLtMatmulAlgo_t*, void* workspace,
-                              size_t, cudaStream_t stream) {
-  if (cuStreamSynchronize(stream) != 0) return CUBLAS_STATUS_EXECUTION_FAILED;
-  std::memset(workspace, 0xFF, kWorkspaceBytes);
+                              cublasLtMatrixLayout_t dLayout, const cublasLtMatmulAlgo_t* algorithm,
+                              void* workspace, size_t, cudaStream_t stream) {
+  if (reinterpret_cast<uintptr_t>(workspace) % 256 != 0) return CUBLAS_STATUS_INVALID_VALUE;
   const int64_t epilogue = described(operation).attributes[CUBLASLT_MATMUL_DESC_EPILOGUE];
   const auto* bias =
       std::bit_cast<const float*>(described(operation).attributes[CUBLASLT_MATMUL_DESC_BIAS_POINTER]);
-  Described& result = described(dLayout);
-  for (int64_t batch = 0; batch < std::max<int64_t>(result.attributes[CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT], 1);
-       ++batch) {
-    for (int64_t i = 0; i < result.rows * result.columns; ++i) {
-      const auto [column, row] = std::div(i, result.rows);
-      float sum = (epilogue & CUBLASLT_EPILOGUE_BIAS) != 0 ? bias[row] : 0;
-      for (int64_t k = 0; k < described(aLayout).columns; ++k)
-        sum += at(a, aLayout, batch, row, k) * at(b, bLayout, batch, k, column);
-      at(d, dLayout, batch, row, column) = activate(epilogue, sum);
-    }
+  for (const void* address : std::initializer_list<const void*>{a, b, d, bias}) {
+    if (reinterpret_cast<uintptr_t>(address) % algorithm->data[0] != 0) return CUBLAS_STATUS_NOT_SUPPORTED;
   }
-  return kDone;
+  const auto multiply = [=, left = described(aLayout), right = described(bLayout),
+                         result = described(dLayout)]() mutable {
+    useWorkspace(workspace);
+    const int64_t batches = std::max<int64_t>(result.attributes[CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT], 1);
+    for (int64_t batch = 0; batch < batches; ++batch) {
+      for (int64_t i = 0; i < result.rows * result.columns; ++i) {
+        const auto [column, row] = std::div(i, result.rows);
+        float sum = (epilogue & CUBLASLT_EPILOGUE_BIAS) != 0 ? floatAt(bias, row) : 0;
+        for (int64_t k = 0; k < left.columns; ++k)
+          sum += at(a, left, batch, row, k) * at(b, right, batch, k, column);
+        at(d, result, batch, row, column) = activate(epilogue, sum);
+      }
+    }
+  };
+  return kiln::test::enqueueOnMock(stream, multiply) == 0 ? kDone : CUBLAS_STATUS_EXECUTION_FAILED;
 }
 
 const char* cudnnGetErrorString(cudnnStatus_t) { return "refused"; }
@@ -232,56 +253,58 @@ cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void*, cudnnTe
                                       cudnnConvolutionDescriptor_t window,
                                       cudnnConvolutionFwdAlgo_t algorithm, void* workspace, size_t,
                                       const void*, cudnnTensorDescriptor_t result, void* y) {
-  if (cuStreamSynchronize(handle->stream) != 0 || algorithm == CUDNN_CONVOLUTION_FWD_ALGO_GEMM)
-    return CUDNN_STATUS_EXECUTION_FAILED;
-  std::memset(workspace, 0xFF, kWorkspaceBytes);
-  const auto taps = positionsIn({filter->sizes.begin() + 1, filter->sizes.end()});
-  for (const std::vector<int>& to : positionsIn(result->sizes)) {
-    const float* weight = static_cast<const float*>(w) + to[1] * taps.size();
-    float& sum = at(y, *result, to) = 0;
-    for (const std::vector<int>& tap : taps) {
-      std::vector<int> from{to[0], to[1] / (filter->sizes[0] / window->groups) * filter->sizes[1] + tap[0]};
-      bool inside = true;
-      for (size_t i = 0; i < window->pads.size(); ++i) {
-        from.push_back(to.at(i + 2) * window->strides[i] + tap[i + 1] * window->dilations[i] -
-                       window->pads[i]);
-        inside = inside && from.back() >= 0 && from.back() < data->sizes[i + 2];
+  if (algorithm == CUDNN_CONVOLUTION_FWD_ALGO_GEMM) return CUDNN_STATUS_EXECUTION_FAILED;
+  return later(handle, [=, data = *data, filter = *filter, window = *window, result = *result] {
+    useWorkspace(workspace);
+    const auto taps = positionsIn({filter.sizes.begin() + 1, filter.sizes.end()});
+    for (const std::vector<int>& to : positionsIn(result.sizes)) {
+      int64_t weight = to[1] * std::ssize(taps);
+      float& sum = at(y, result, to) = 0;
+      for (const std::vector<int>& tap : taps) {
+        std::vector<int> from{to[0], to[1] / (filter.sizes[0] / window.groups) * filter.sizes[1] + tap[0]};
+        bool inside = true;
+        for (size_t i = 0; i < window.pads.size(); ++i) {
+          from.push_back(to.at(i + 2) * window.strides[i] + tap[i + 1] * window.dilations[i] -
+                         window.pads[i]);
+          inside = inside && from.back() >= 0 && from.back() < data.sizes[i + 2];
+        }
+        sum += floatAt(w, weight++) * (inside ? at(x, data, from) : 0);
       }
-      sum += *weight++ * (inside ? at(x, *data, from) : 0);
     }
-  }
-  return kFine;
+  });
 }
 
-cudnnStatus_t cudnnAddTensor(cudnnHandle_t, const void*, cudnnTensorDescriptor_t bias, const void* b,
+cudnnStatus_t cudnnAddTensor(cudnnHandle_t handle, const void*, cudnnTensorDescriptor_t bias, const void* b,
                              const void*, cudnnTensorDescriptor_t result, void* y) {
-  for (const std::vector<int>& i : positionsIn(result->sizes)) at(y, *result, i) += at(b, *bias, i);
-  return kFine;
+  return later(handle, [=, bias = *bias, result = *result] {
+    for (const std::vector<int>& i : positionsIn(result.sizes)) at(y, result, i) += at(b, bias, i);
+  });
 }
 
-cudnnStatus_t cudnnActivationForward(cudnnHandle_t, cudnnActivationDescriptor_t relu, const void*,
+cudnnStatus_t cudnnActivationForward(cudnnHandle_t handle, cudnnActivationDescriptor_t relu, const void*,
                                      cudnnTensorDescriptor_t data, const void* x, const void*,
                                      cudnnTensorDescriptor_t result, void* y) {
-  for (const std::vector<int>& i : positionsIn(result->sizes))
-    at(y, *result, i) = relu->keepsNan ? std::max(at(x, *data, i), 0.0F) : std::fmax(at(x, *data, i), 0.0F);
-  return kFine;
+  return later(handle, [=, keepsNan = relu->keepsNan, data = *data, result = *result] {
+    for (const std::vector<int>& i : positionsIn(result.sizes))
+      at(y, result, i) = keepsNan ? std::max(at(x, data, i), 0.0F) : std::fmax(at(x, data, i), 0.0F);
+  });
 }
 
 cudnnStatus_t cudnnSoftmaxForward(cudnnHandle_t handle, cudnnSoftmaxAlgorithm_t algorithm,
                                   cudnnSoftmaxMode_t mode, const void*, cudnnTensorDescriptor_t data,
                                   const void* x, const void*, cudnnTensorDescriptor_t result, void* y) {
-  if (cuStreamSynchronize(handle->stream) != 0) return CUDNN_STATUS_EXECUTION_FAILED;
-  const auto rowOf = [&](const std::vector<int>& i) {
-    return mode == CUDNN_SOFTMAX_MODE_INSTANCE ? std::vector{i[0]} : std::vector{i[0], i[2], i[3]};
-  };
-  std::map<std::vector<int>, double> sums;
-  for (const std::vector<int>& i : positionsIn(data->sizes))
-    sums[rowOf(i)] += std::exp(double{at(x, *data, i)});
-  for (const std::vector<int>& i : positionsIn(data->sizes)) {
-    const double logarithm = at(x, *data, i) - std::log(sums[rowOf(i)]);
-    at(y, *result, i) = static_cast<float>(algorithm == CUDNN_SOFTMAX_LOG ? logarithm : std::exp(logarithm));
-  }
-  return kFine;
+  return later(handle, [=, data = *data, result = *result] {
+    const auto rowOf = [&](const std::vector<int>& i) {
+      return mode == CUDNN_SOFTMAX_MODE_INSTANCE ? std::vector{i[0]} : std::vector{i[0], i[2], i[3]};
+    };
+    std::map<std::vector<int>, double> sums;
+    for (const std::vector<int>& i : positionsIn(data.sizes))
+      sums[rowOf(i)] += std::exp(double{at(x, data, i)});
+    for (const std::vector<int>& i : positionsIn(data.sizes)) {
+      const double logarithm = at(x, data, i) - std::log(sums[rowOf(i)]);
+      at(y, result, i) = static_cast<float>(algorithm == CUDNN_SOFTMAX_LOG ? logarithm : std::exp(logarithm));
+    }
+  });
 }
 
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

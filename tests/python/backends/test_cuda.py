@@ -12,6 +12,7 @@ import pytest
 import tensorkiln as kiln
 from helpers.building import as_list, build, interpret, noise
 from helpers.gpu_check import need_nvrtc
+from helpers.mock_driver import Graph
 from helpers.offloading import PACKAGE, python
 from helpers.onnx_models import assert_matches
 from tensorkiln import ops
@@ -49,6 +50,7 @@ def conv(x, *shape, bias=True, **window):
 
 CASES = [
     ("cublas", lambda x: ops.gelu_tanh((x @ W.T + BIAS) @ noise(8, 5) + BIAS[:5]), [(3, 6, 8)]),
+    ("cublas", lambda x: x @ noise(8, 6) + BIAS[:6], [(3, 8)]),
     ("cublas", lambda a, b: a @ b, [(2, 3, 6, 4), (2, 3, 4, 5)]),
     ("cublas", lambda a, b: a @ b + BIAS[:5], [(2, 1, 6, 4), (3, 4, 5)]),
     ("cublas", lambda a, b: a @ b, [(4,), (3, 4, 5)]),
@@ -69,14 +71,24 @@ def run_cases():
         for sign in 1, -1, 1:
             signed = [sign * arrays[0], *arrays[1:]]
             assert_matches(as_list(model(*signed)), interpret(module, *signed), f"{backend} on {shapes}")
+        inputs = [kiln.DeviceArray.from_numpy(array) for array in arrays]
+        with Graph() as graph:
+            if backend == "negation":
+                with pytest.raises(kiln.DeviceError, match=r'captured .* back end "negation"'):
+                    model(*inputs, stream=Graph.STREAM)
+                continue
+            y = model(*inputs, stream=Graph.STREAM)
+        del model
+        graph.replay(77)
+        assert_matches([y.numpy()], interpret(module, *arrays), f"{backend} on {shapes}, replayed")
 
 
-def with_mocks(*arguments, library, status=0):
+def with_mocks(*arguments, library, status=0, **others):
     need_nvrtc()
     if b"cudnnCreate" not in (MOCKS / "libmock_libraries.so").read_bytes():
         pytest.skip("this build has no headers of cuBLAS and cuDNN")
     variables = {"LD_LIBRARY_PATH": MOCKS, "KILN_CUBLAS_LIBRARY": library, "KILN_CUDNN_LIBRARY": library}
-    return python(*arguments, status=status, MOCK_CUDA_COPIES="all", **variables)
+    return python(*arguments, status=status, MOCK_CUDA_COPIES="all", **variables | others)
 
 
 def test_regions_match_the_evaluator():
@@ -100,6 +112,12 @@ def test_payloads_stay_as_in_stored_artifacts(tmp_path, backend, function, steps
     module = kiln.partition(build(lambda _, x: function(x), noise(2, 4, 8)), backend)
     kiln.compile(module, target="cuda:sm_90").save(tmp_path / "model.so")
     assert struct.pack(f"<I{len(steps)}q", 8 * len(steps), *steps) in (tmp_path / "model.so").read_bytes()
+
+
+def test_cublas_is_that_of_the_drivers_cuda(tmp_path):
+    (tmp_path / "libcublasLt.so.12").symlink_to(MOCKS / "libmock_libraries.so")
+    program = f"import {__name__} as tests; del tests.CASES[1:]; tests.run_cases()"
+    with_mocks("-c", program, library="", LD_LIBRARY_PATH=f"{MOCKS}:{tmp_path}", MOCK_CUDA_VERSION="12080")
 
 
 def test_a_missing_library_is_an_error(tmp_path):

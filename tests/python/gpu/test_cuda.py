@@ -4,17 +4,15 @@ import contextlib
 import itertools
 import re
 
-import onnx
 import pytest
 
 import tensorkiln as kiln
 from gpu.cases import CASES
 from helpers.declared import subject_of
-from helpers.gpu_check import Build, need_nvrtc, run_command, with_tf32
+from helpers.gpu_check import Build, need_nvrtc, with_tf32
 from helpers.schedule_graph import Graph
 from helpers.tiny_models import DTYPES, dense
 from tensorkiln import ops
-from tensorkiln._driver.nvrtc import find_packaged
 
 SCALAR_FUNCTIONS = [name for name in ops.__all__ if subject_of(name) in ("Elementwise", "Quantisation")]
 INSTRUCTIONS = {
@@ -80,30 +78,6 @@ def test_every_scalar_function_compiles(dtype):
             results.append(getattr(ops, name)(*operands))
     assert len(results) > len(DTYPES) + 5
     kiln.compile(b.finish(sum(ops.cast(result, "float32") for result in results)), target="cuda:sm_90")
-
-
-def test_the_nvrtc_among_pythons_packages_compiles(tmp_path):
-    if not (library := find_packaged()):
-        pytest.skip("the package nvidia-cuda-nvrtc is not installed")
-    result = compile_with(library, tmp_path)
-    assert result.returncode == 0, result.stderr
-
-
-def compile_with(library, folder):
-    onnx.save(dense(), folder / "model.onnx")
-    arguments = folder / "model.onnx", "--target", "cuda:sm_90", "-o", folder / "model.so"
-    return run_command("compile", *arguments, KILN_NVRTC=str(library))
-
-
-@pytest.mark.parametrize(
-    ("library", "message"),
-    [("no-such-nvrtc.so", "cannot open the NVRTC library"), ("libm.so.6", "has no function nvrtc")],
-)
-def test_a_missing_nvrtc_is_an_error(library, message, tmp_path):
-    result = compile_with(library, tmp_path)
-    assert result.returncode == 1
-    assert message in result.stderr
-    assert not (tmp_path / "model.so").exists()
 
 
 @pytest.mark.parametrize(

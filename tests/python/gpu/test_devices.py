@@ -15,7 +15,7 @@ import pytest
 import tensorkiln as kiln
 from helpers import tiny_models
 from helpers.commands import MOCK_CUDA, run_kiln
-from helpers.paths import BUILD
+from helpers.paths import BUILD, TESTS
 from helpers.tiny_models import assert_matches, dense_input, dense_reference
 
 
@@ -29,7 +29,7 @@ def with_mock(function, *arguments, **variables):
     imports = "import numpy as np, pytest, tensorkiln as kiln\n"
     call = f"{function.__name__}(*{list(map(str, arguments))})"
     program = imports + textwrap.dedent(inspect.getsource(function)) + call
-    environment = os.environ | MOCK_CUDA | variables | {"PYTHONPATH": str(BUILD / "python")}
+    environment = os.environ | MOCK_CUDA | variables | {"PYTHONPATH": f"{BUILD / 'python'}:{TESTS}"}
     result = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, env=environment, timeout=120
     )
@@ -150,5 +150,66 @@ def test_device_arrays(cuda_copy):
         with pytest.raises(BufferError):
             a.__dlpack__(dl_device=(1, 0))
         assert np.array_equal(kiln.load(path)(x, [4, 5, 6], stream=0)[0].numpy(), x)
+
+    with_mock(check, cuda_copy, MOCK_CUDA_COPIES="24")
+
+
+def test_only_what_a_stranger_has_seen_is_not_reused_at_once(cuda_copy):
+    def check(path):
+        from helpers.mock_driver import address_of
+
+        model = kiln.load(path)
+        inputs = [kiln.DeviceArray.from_numpy(x) for x in (np.ones((2, 3), np.float32), np.ones(3, np.int64))]
+
+        def is_reused(use):
+            arrays = model(*inputs, stream=77)
+            address = address_of(arrays[0])
+            use(arrays)
+            del arrays
+            later = [model(*inputs, stream=77) for _ in range(3)]
+            return address in [address_of(array) for arrays in later for array in arrays]
+
+        assert is_reused(lambda arrays: model(*arrays))
+        assert not is_reused(lambda arrays: model(*arrays, stream=88))
+        assert not is_reused(lambda arrays: arrays[0].__dlpack__(stream=77))
+        assert not is_reused(lambda arrays: arrays[0].__dlpack__(stream=-1))
+
+    with_mock(check, cuda_copy, MOCK_CUDA_COPIES="24")
+
+
+def test_an_array_in_out_is_waited_for_where_it_was_written(cuda_copy):
+    def check(path):
+        model = kiln.load(path)
+        ones, twos = (kiln.DeviceArray.from_numpy(np.full((2, 3), value, np.float32)) for value in (1, 2))
+        a, b = model(ones, [4, 5, 6], stream=77)
+        model(twos, b, out={"first": a}, stream=88)
+        assert model(a, b, stream=77)[0].numpy().min() == 2
+
+    with_mock(check, cuda_copy, MOCK_CUDA_COPIES="24")
+
+
+def test_pytorchs_graph_gets_a_run_on_device_arrays(cuda_copy):
+    def check(path):
+        import sys
+        from types import SimpleNamespace
+
+        from helpers.mock_driver import Graph
+
+        cuda = SimpleNamespace(is_initialized=lambda: True, current_stream=lambda device: stream)
+        cuda.is_current_stream_capturing = lambda: stream == Graph.STREAM
+        sys.modules["torch"] = SimpleNamespace(Tensor=type(None), cuda=cuda)
+        model, stream = kiln.load(path), 77
+        ones, twos = (kiln.DeviceArray.from_numpy(np.full((2, 3), value, np.float32)) for value in (1, 2))
+        a, b = model(ones, [4, 5, 6], stream=stream)
+        with Graph() as graph:
+            stream = Graph.STREAM
+            y, _ = model(a, b)
+            with pytest.raises(kiln.DeviceError, match=r'captured .* input "b" is on the host'):
+                model(a, [4, 5, 6])
+        stream = 77
+        model(twos, b, out={"first": a}, stream=stream)
+        graph.replay(stream)
+        z, _ = model(y, b)
+        assert (z.numpy().min(), z._stream) == (2, stream)
 
     with_mock(check, cuda_copy, MOCK_CUDA_COPIES="24")

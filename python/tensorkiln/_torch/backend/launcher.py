@@ -47,7 +47,7 @@ class Launcher:
 
 
 class Program:
-    """A compiled module. Its outputs are in memory that is not PyTorch's."""
+    """A compiled module. Its outputs are not in PyTorch's memory, and must be copied on the current stream."""
 
     def __init__(
         self, module: _compiler.Module, device: torch.device, models: Models, precision: str
@@ -60,8 +60,10 @@ class Program:
         if self._device.type == "cuda":
             stream = torch.cuda.current_stream(self._device)
             with torch.cuda.device(self._device):
-                arrays = cuda.run(self._model, self._dtypes, [x.detach() for x in inputs], stream)
-                return [torch.from_dlpack(array) for array in arrays]
+                arrays = cuda.run(
+                    self._model, self._dtypes, [x.detach() for x in inputs], stream, is_current=True
+                )
+                return [torch.from_dlpack(cuda.borrow(array)) for array in arrays]
         outputs = self._model.run(
             {name: (to_dlpack(x), False) for name, x in zip(self._dtypes, inputs, strict=True)}
         )
