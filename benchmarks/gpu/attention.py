@@ -79,7 +79,7 @@ def _symbolic_lengths(setting: Setting) -> float:
 
 
 def _without_storing_scores(setting: Setting) -> float:
-    """On a card its scores would take 550 GB. Some of the rows are compared."""
+    """On a card its scores would take 550 GB. Some rows are compared, each by its own size."""
     heads, length = (16, 131_071) if setting.device == "cuda" else (1, 1031)
     net = Function(lambda q, k, v: attend(q, k, v, is_causal=True))
     q, k, v = inputs = [x.to(setting.dtype, copy=True) for x in _operands(heads, length, length, 16, 0, 1)]
@@ -87,7 +87,7 @@ def _without_storing_scores(setting: Setting) -> float:
     rows = [0, 1, 127, 128, length // 2, length - 2, length - 1]
     mask = torch.arange(length) <= torch.tensor(rows)[:, None]
     expected = attend(q[:, :, rows].double(), k.double(), v.double(), mask)
-    return setting.expect([result[:, :, rows]], [expected])
+    return setting.expect(result[:, :, rows].unbind(2), expected.unbind(2))
 
 
 CASES: dict[str, Case] = {

@@ -111,7 +111,8 @@ def is_gpu_busy() -> bool:
     if engine.setting.device != "cuda":
         return False
     x = torch.zeros(1, device="cuda")
-    return statistics.mean(_time_calls(lambda: x.add_(1).item(), 0.1)[1:] or [math.inf]) > _BUSY_SECONDS
+    x.add_(1).item()  # The first call loads the kernel.
+    return statistics.mean(_time_calls(lambda: x.add_(1).item(), 0.1)) > _BUSY_SECONDS
 
 
 def profile() -> list[profiles.Launch]:

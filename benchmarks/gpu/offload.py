@@ -173,6 +173,15 @@ def _tensorrt_streams(setting: Setting) -> None:
     _streams_and_sizes("tensorrt", nn.Sequential(*layers), (8, 12, 12), setting)
 
 
+def _tensorrt_formulas(setting: Setting) -> None:
+    """The scan stays compiled, so the region after it has an input of batch * length rows."""
+    net = Function(lambda layer, x: layer(x.flatten(0, 1).cumprod(1)).view(x.shape) + x, nn.Linear(8, 8))
+    sizes = ((dict(enumerate(torch.export.dims("batch", "length"))),),)
+    model = _compile("tensorrt", setting, (net, [randn(2, 3, 8)]), sizes)
+    for x in (randn(*shape, 8) for shape in [(2, 6), (5, 2), (1, 9), (3, 3)]):
+        setting.expect(setting.run(model, [x]), reference(net, [x]))
+
+
 def _tensorrt_use_fp16(setting: Setting) -> float:
     net, inputs = _convolutions()
     model = _compile("tensorrt", setting, (net, inputs), None, use_fp16=True)
@@ -207,5 +216,6 @@ CHECKS: Checks = {
     "offload_tensorrt_epilogues": (partial(check, "tensorrt", _epilogues), ["float32", "float16"]),
     "offload_tensorrt_convolutions": (partial(check, "tensorrt", _convolutions), ["float32", "float16"]),
     "offload_tensorrt_use_fp16": (_tensorrt_use_fp16, ["float32"]),
+    "offload_tensorrt_formulas": (_tensorrt_formulas, ["float32"]),
     "offload_tensorrt_streams": (_tensorrt_streams, ["float32"]),
 }

@@ -46,6 +46,8 @@ class Timing:
 class Results:
     def __init__(self, path: Path, start: float) -> None:
         self.machine: dict[str, str] = {}
+        self.failure = ""
+        """Why nothing could run."""
         self.checks: list[Outcome] = []
         self.models: list[Timing] = []
         self._path, self._start = path, start
@@ -58,6 +60,7 @@ class Results:
         report = {
             "verdict": self.verdict(),
             "seconds": time.monotonic() - self._start,
+            "failure": self.failure,
             "machine": self.machine,
             "checks": [vars(outcome) for outcome in self.checks],
             "models": [{"name": timing.entry.label, **asdict(timing)} for timing in self.models],
@@ -68,7 +71,7 @@ class Results:
 
     def verdict(self) -> str:
         """A peer's failure is no fault of ours, but leaves a figure missing."""
-        if self._failed():
+        if self.failure or self._failed():
             return "FAILED"
         return "INCOMPLETE" if self._unfinished() else "PASSED"
 

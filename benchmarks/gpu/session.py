@@ -40,6 +40,8 @@ async def run(arguments: argparse.Namespace, start: float) -> int:
     except asyncio.CancelledError:
         print("stopped by the deadline or a signal")
     except WorkerError as error:
+        results.failure = str(error)
+        results.save()
         print(f'error: nothing runs on "{arguments.target}": {error}', file=sys.stderr)
         return EXIT_CODES["FAILED"]
     finally:
@@ -98,9 +100,5 @@ def _describe_machine(setting: Setting) -> dict[str, str]:
     setting.build(builder.finish(-builder.input("x", "float32", [4])))(np.zeros(4, np.float32))
     machine = {"target": setting.target, "Python": platform.python_version(), "PyTorch": torch.__version__}
     if setting.device == "cuda":
-        machine |= {
-            "GPU": torch.cuda.get_device_name(),
-            "CUDA": torch.version.cuda,
-            "cuDNN": torch.backends.cudnn.version(),
-        }
+        machine |= {"GPU": torch.cuda.get_device_name(), "CUDA": torch.version.cuda}
     return {name: str(value) for name, value in machine.items()}

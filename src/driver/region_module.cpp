@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/attachments.h"
 #include "ir/functions.h"
 #include "ir/structure.h"
 #include "passes/common/call_graph.h"
@@ -32,6 +33,24 @@ Values inputsFor(const Values& parameters) {
     inputs.push_back(inputAfter(inputs, std::move(type)));
   }
   return inputs;
+}
+
+/// By the name of each new symbol. Names are quoted, since they may hold any character.
+std::map<std::string, std::string> formulasOf(const Values& parameters, const Values& inputs) {
+  std::map<std::string, std::string> formulas;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    for (size_t axis = 0; axis < inputs[i]->type.shape.size(); ++axis) {
+      const sym::Expr& formula = parameters[i]->type.shape[axis];
+      const sym::Expr& size = inputs[i]->type.shape[axis];
+      if (formula == size) continue;
+      std::set<sym::Expr> symbols;
+      sym::collectSymbols(formula, symbols);
+      std::map<sym::Expr, std::string> names;
+      for (const sym::Expr& symbol : symbols) names[symbol] = quote(sym::toString(symbol));
+      formulas[sym::toString(size)] = sym::toString(formula, names);
+    }
+  }
+  return formulas;
 }
 
 bool namesSizes(const Node& node) {
@@ -122,6 +141,8 @@ RegionModule regionModule(const Module& module, const Function& function) {
     region.module.outputNames.push_back(fmt::format("output_{}", i));
   for (const std::string& name : passes::reachableFrom(module, passes::functionsUsedIn(main)))
     region.module.functions[name] = passes::cloneFunction(module, module.functions.at(name));
+  if (auto formulas = formulasOf(function.body.parameters, inputs); !formulas.empty())
+    region.module = withAttachments(std::move(region.module), {.metadata = std::move(formulas)});
   return region;
 }
 

@@ -7,7 +7,8 @@
 
 namespace kiln::driver {
 
-/// A back end's function as a model of its own, with the inputs input_0, input_1 and so on.
+/// A back end's function as a model of its own, with the inputs input_0, input_1 and so on. A
+/// dimension that was a formula is a symbol such as size_0, whose entry in the metadata is that formula.
 struct RegionModule {
   ir::Module module;
   /// The function's sizes that no parameter has as a whole dimension, and that its nodes need all the same.

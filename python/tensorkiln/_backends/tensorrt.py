@@ -1,27 +1,25 @@
-"""Runs regions in TensorRT. The payload is the inputs' shapes, and the ONNX model without its weights."""
+"""Runs regions in TensorRT. The payload describes the sizes, and has the ONNX model without its weights."""
 
 from __future__ import annotations
 
 import json
 import re
-import threading
 from collections.abc import Callable, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from .._support.arrays import Array
-from .._support.errors import DeviceError, InputError
+from .._support.errors import InputError
 from .interface import Backend, RegionCall
-from .tensorrt_engines import WEIGHTS_FILE, Bounds, Engines, import_tensorrt, wait_for_device
+from .tensorrt_engines import WEIGHTS_FILE, Engines, import_tensorrt
+from .tensorrt_runner import Runner
+from .tensorrt_sizes import Limits, describe
 
 if TYPE_CHECKING:
     from .._graph.nodes import Node
     from .._module import Module
 
 _MAX_RANK = 8
-_PER_THREAD_STREAM = 2
-# TensorRT refuses a null address even for an empty tensor, which it never reads.
-_ADDRESS_OF_NOTHING = 256
 
 _FLOATS = ("float32", "float16")
 _NUMBERS = (*_FLOATS, "int32", "int64")
@@ -43,7 +41,8 @@ _KERNELS = {
     for operator in operators.split()
     for dtype in dtypes
 }
-_NEED_CONSTANT_PARAMETERS = ("conv", "conv_transpose", "batch_norm", "instance_norm")
+# Their number must be known, and their parameters constant.
+_NEED_FIXED_CHANNELS = ("conv", "conv_transpose", "batch_norm", "instance_norm")
 
 
 class TensorRt(Backend):
@@ -52,12 +51,13 @@ class TensorRt(Backend):
     defaults = MappingProxyType(
         {"use_fp16": False, "tf32": False, "max_workspace_size": 2**30, "profile": ""}
     )
+    passes = ("narrow_factors", "fold_constant")
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         if self.options["max_workspace_size"] < 1:
             raise InputError('max_workspace_size of back end "tensorrt" must be a positive number of bytes')
-        self._ranges = _parse_profile(self.options["profile"])
+        self._profile = _parse_profile(self.options["profile"])
         self._tensorrt = import_tensorrt()
 
     def claims(self, node: Node) -> bool:
@@ -68,11 +68,14 @@ class TensorRt(Backend):
             return False
         if any(value.dtype not in _DTYPES or value.rank > _MAX_RANK for value in values):
             return False
-        if node.operator in _NEED_CONSTANT_PARAMETERS and not all(
-            x._raw.is_constant for x in node.inputs[1:]
+        if node.operator in _NEED_FIXED_CHANNELS and not (
+            isinstance(node.inputs[0].shape[1], int) and all(x._raw.is_constant for x in node.inputs[1:])
         ):
             return False
         if node.operator.endswith("_pool") and any(step > 1 for step in node.attributes.get("dilations", ())):
+            return False
+        # TensorRT's parser gives a vector times a batch of matrices a wrong shape.
+        if node.operator.endswith("matmul") and node.inputs[0].ndim == 1 and node.inputs[1].ndim > 2:
             return False
         kernels = kernels_of(node._raw)
         return kernels is not None and kernels <= _KERNELS
@@ -80,25 +83,32 @@ class TensorRt(Backend):
     def compile(self, region: Module) -> tuple[bytes, Sequence[Array]]:
         from .. import passes
         from .._onnx.model import export
+        from .tensorrt_halves import narrow_layers
 
         # A strongly typed network has no switch for half precision, so it is written into the graph.
-        exported = export((passes.to_mixed_precision(region) if self.options["use_fp16"] else region)._graph)
+        mixed = passes.to_mixed_precision(region) if self.options["use_fp16"] else region
+        exported = export(narrow_layers(mixed)._graph)
         graph = exported.model.graph
         inputs = {
             x.name: [d.dim_param or d.dim_value for d in x.type.tensor_type.shape.dim] for x in graph.input
         }
-        header = json.dumps({"inputs": inputs, "outputs": [y.name for y in graph.output]})
-        return header.encode() + b"\n" + exported.pointing_to(
-            WEIGHTS_FILE
-        ).SerializeToString(), exported.weights
+        names = {
+            size: name
+            for x, declared in zip(region.main.parameters, inputs.values(), strict=True)
+            for size, name in zip(x.shape, declared, strict=True)
+            if isinstance(name, str)
+        }
+        header = {"inputs": inputs, "outputs": [y.name for y in graph.output], **describe(region, names)}
+        model = exported.pointing_to(WEIGHTS_FILE).SerializeToString()
+        return json.dumps(header).encode() + b"\n" + model, exported.weights
 
     def load(self, payload: bytes, constants: list[Array], device: int) -> Callable[[RegionCall], None]:
         header, _, model = payload.partition(b"\n")
         engines = Engines(self._tensorrt, model, constants, self.options, device)
-        return _Runner(engines, self._ranges, **json.loads(header))
+        return Runner(engines, self._profile, **json.loads(header))
 
 
-def _parse_profile(text: str) -> dict[str, tuple[int, int, int]]:
+def _parse_profile(text: str) -> Limits:
     ranges = {}
     for entry in filter(None, text.split("+")):
         found = re.fullmatch(r"(.+):([0-9]+):([0-9]+):([0-9]+)", entry)
@@ -110,73 +120,3 @@ def _parse_profile(text: str) -> dict[str, tuple[int, int, int]]:
             )
         ranges[found[1]] = sizes[0], sizes[1], sizes[2]
     return ranges
-
-
-class _Runner:
-    """An engine serves a range of each symbolic size. A size outside it brings one for a wider range."""
-
-    def __init__(
-        self,
-        engines: Engines,
-        ranges: dict[str, tuple[int, int, int]],
-        inputs: dict[str, list[int | str]],
-        outputs: list[str],
-    ) -> None:
-        self._engines = engines
-        self._inputs = inputs
-        self._outputs = outputs
-        names = {size for shape in inputs.values() for size in shape if isinstance(size, str)}
-        self._ranges = {name: ranges[name] for name in names & ranges.keys()}
-        self._lock = threading.Lock()
-        self._engine = self._engine_for(self._ranges) if names == self._ranges.keys() else None
-        # A context has working memory, so only runs that a stream orders may share one.
-        self._contexts: dict[tuple[int, int], Any] = {}
-
-    def __call__(self, call: RegionCall) -> None:
-        with self._lock:
-            self._cover([x.shape for x in call.inputs])
-            context = self._context_for(call.stream)
-            for name, x in zip(self._inputs, call.inputs, strict=True):
-                self._check(context.set_input_shape(name, x.shape), f"take the shape {x.shape}")
-            outputs = [
-                call.output(i, tuple(context.get_tensor_shape(y))) for i, y in enumerate(self._outputs)
-            ]
-            for name, tensor in zip([*self._inputs, *self._outputs], [*call.inputs, *outputs], strict=True):
-                address = _ADDRESS_OF_NOTHING if 0 in tensor.shape else tensor.address
-                self._check(context.set_tensor_address(name, address), f"take the tensor {name}")
-            self._check(context.execute_async_v3(call.stream), "run its engine")
-
-    def _cover(self, shapes: list[tuple[int, ...]]) -> None:
-        ranges = dict(self._ranges)
-        for declared, shape in zip(self._inputs.values(), shapes, strict=True):
-            for name, size in zip(declared, shape, strict=True):
-                if isinstance(name, str):
-                    least, usual, greatest = ranges.get(name, (size, size, size))
-                    ranges[name] = min(least, size), size if size > greatest else usual, max(greatest, size)
-        if self._engine is None or ranges != self._ranges:
-            engine = self._engine_for(ranges)
-            if self._contexts:
-                wait_for_device()  # The old engine may still be running.
-            self._contexts.clear()
-            self._engine, self._ranges = engine, ranges
-
-    def _engine_for(self, ranges: dict[str, tuple[int, int, int]]) -> Any:
-        bounds: Bounds = {
-            name: [[size if isinstance(size, int) else ranges[size][i] for size in shape] for i in range(3)]
-            for name, shape in self._inputs.items()
-            if any(isinstance(size, str) for size in shape)
-        }
-        return self._engines.get(bounds)
-
-    def _context_for(self, stream: int) -> Any:
-        key = stream, threading.get_ident() if stream == _PER_THREAD_STREAM else 0
-        if key not in self._contexts:
-            assert self._engine is not None
-            context = self._engine.create_execution_context()
-            self._check(context is not None, "make an execution context")
-            self._contexts[key] = context
-        return self._contexts[key]
-
-    def _check(self, succeeded: bool, doing: str) -> None:
-        if not succeeded:
-            raise DeviceError(self._engines.failure(doing))

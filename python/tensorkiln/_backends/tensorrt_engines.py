@@ -43,20 +43,21 @@ def import_tensorrt() -> Any:
     return tensorrt
 
 
-def wait_for_device() -> None:
-    _call_driver("cuCtxSynchronize")
-
-
 def _describe_gpu(device: int) -> str:
     handle, name = ctypes.c_int(), ctypes.create_string_buffer(256)
-    _call_driver("cuDeviceGet", ctypes.byref(handle), device)
-    _call_driver("cuDeviceGetName", name, len(name), handle)
+    call_driver("cuDeviceGet", ctypes.byref(handle), device)
+    call_driver("cuDeviceGetName", name, len(name), handle)
     return f"{name.value!r} sm_{_runtime.cuda_compute_capability(device)}"
 
 
-def _call_driver(function: str, *arguments: object) -> None:
-    if status := getattr(ctypes.CDLL("libcuda.so.1"), function)(*arguments):
+def call_driver(function: str, *arguments: object) -> None:
+    if status := getattr(_driver(), function)(*arguments):
         raise DeviceError(f"{function} failed with CUDA's error {status}")
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
 
 
 @functools.cache
@@ -83,8 +84,10 @@ class Engines:
         self._weights = weights
         self._options = options
         self._runtime = tensorrt.Runtime(_logger(tensorrt))
+        # The profile counts through the bounds of each engine.
+        deciding = {name: value for name, value in options.items() if name != "profile"}
         setting = json.dumps(
-            [tensorrt.__version__, _describe_gpu(device), dict(options), len(model)], sort_keys=True
+            [tensorrt.__version__, _describe_gpu(device), deciding, len(model)], sort_keys=True
         )
         self._hash = hashlib.sha256(setting.encode() + model)
         for weight in weights:
@@ -126,7 +129,8 @@ class Engines:
             profile = builder.create_optimization_profile()
             for name, shapes in bounds.items():
                 profile.set_shape(name, *map(tuple, shapes))
-            config.add_optimization_profile(profile)
+            if config.add_optimization_profile(profile) < 0:
+                raise DeviceError(self.failure("take the ranges of the sizes"))
 
         # The parser owns the weights, so it has to outlive the build. It reads them from a file.
         parser = tensorrt.OnnxParser(network, logger)

@@ -12,6 +12,7 @@ import numpy as np
 from .. import _runtime
 from .._support.arguments import Path, device_number, encode_path, integer, thread_count
 from .._support.arrays import convert_inputs, convert_outputs, numpy_dtype
+from .._support.cuda_libraries import offer_packaged_libraries
 from .._support.errors import InputError
 from .._support.sources import NO_SOURCES, Sources
 from . import cuda
@@ -213,6 +214,8 @@ class Model:
             with self._loading.setdefault(os.getpid(), threading.Lock()):
                 if self._loaded is None:
                     self._artifact = self._artifact.at_level(self._forced_level)
+                    if self._is_for_cuda:
+                        offer_packaged_libraries()
                     self._loaded = _runtime.Model(self._artifact, self._threads, self._device)
         return self._loaded
 

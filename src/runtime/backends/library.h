@@ -8,7 +8,8 @@ namespace kiln::runtime::backends {
 /// loads. Throws DeviceError.
 SharedLibrary openLibrary(const char* title, const char* variable, std::vector<std::string> files);
 
-/// The file as the system finds it, and then in the CUDA toolkit.
+/// The file among Python's packages, as the system finds it, and in the CUDA toolkit. PyTorch's copy comes
+/// first, since a PyTorch that is imported later would have to work with the one that is open.
 std::vector<std::string> inCudaToolkit(const std::string& file);
 
 }  // namespace kiln::runtime::backends

@@ -120,6 +120,18 @@ def test_cublas_is_that_of_the_drivers_cuda(tmp_path):
     with_mocks("-c", program, library="", LD_LIBRARY_PATH=f"{MOCKS}:{tmp_path}", MOCK_CUDA_VERSION="12080")
 
 
+def test_the_libraries_of_pytorchs_packages_are_found(tmp_path):
+    """Any that the system has would fail, since they cannot work with the mock driver."""
+    for folder, name in ("cu13", "libcublasLt.so"), ("cudnn", "libcudnn.so"):
+        (tmp_path / "nvidia" / folder / "lib").mkdir(parents=True)
+        for version in range(8, 15):
+            (tmp_path / "nvidia" / folder / "lib" / f"{name}.{version}").symlink_to(
+                MOCKS / "libmock_libraries.so"
+            )
+    program = f"import sys; sys.path.insert(0, sys.argv[1]); import {__name__} as tests; tests.run_cases()"
+    with_mocks("-c", program, tmp_path, library="")
+
+
 def test_a_missing_library_is_an_error(tmp_path):
     said = with_mocks(
         "-c", f"import {__name__} as tests; tests.run_cases()", library=tmp_path / "absent.so", status=1

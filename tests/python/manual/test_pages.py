@@ -197,5 +197,5 @@ def test_names_every_c_function_and_variable():
     assert missing(set(re.findall(r"\b(kiln_\w+)\(", headers))) == []
     sources = [*ROOT.glob("src/**/*.cpp"), *ROOT.glob("src/**/*.h"), *ROOT.glob("python/**/*.py")]
     variables = set(re.findall(r'"(KILN_[A-Z_]+)"', "".join(path.read_text() for path in sources)))
-    # The package passes this one to its own compiler.
-    assert missing(variables - {"KILN_PACKAGED_NVRTC"}) == []
+    # The package passes these to its own libraries.
+    assert missing(variables - {"KILN_PACKAGED_NVRTC", "KILN_PACKAGED_LIBRARIES"}) == []
