@@ -66,6 +66,11 @@ def div_to_mul(module: _Module) -> _Module:
     return _run("div_to_mul", module)
 
 
+def drop_gradient_marks(module: _Module) -> _Module:
+    """Replaces each `with_gradient` by its value, for a module that will not be differentiated."""
+    return _run("drop_gradient_marks", module)
+
+
 def dynamic_to_static(module: _Module) -> _Module:
     """Makes sizes static that are read from tensors whose elements are known, and the types that follow."""
     return _run("dynamic_to_static", module)

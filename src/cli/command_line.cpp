@@ -16,6 +16,7 @@ namespace {
 
 constexpr int kFailure = 1;
 constexpr int kUsage = 2;
+constexpr const char* kModelHelp = "An ONNX, text, .pt2 or .pt file, or a folder or hub name of transformers";
 
 struct Program : CLI::App {
   using App::App;
@@ -113,10 +114,7 @@ void addExecutionOptions(CLI::App& command, ExecutionArguments& arguments) {
 
 void addCompile(Program& app) {
   auto [command, arguments] = addCommand(app, "compile", "Compile a model into an artifact", compile);
-  command
-      .add_option("MODEL", arguments.model,
-                  "An ONNX, text, .pt2 or .pt file, or a folder or hub name of transformers")
-      ->required();
+  command.add_option("MODEL", arguments.model, kModelHelp)->required();
   command.add_option("-o,--output", arguments.output, "The artifact (default: the model's name, with .so)")
       ->type_name("FILE");
   addBuildOptions(command, arguments);
@@ -131,7 +129,7 @@ void addCompile(Program& app) {
 
 void addOpt(Program& app) {
   auto [command, arguments] = addCommand(app, "opt", "Run passes on a model and write its text form", opt);
-  command.add_option("MODEL", arguments.model, "An ONNX or text file, or PyTorch's .pt2 or .pt");
+  command.add_option("MODEL", arguments.model, kModelHelp);
   command.add_option("-o,--output", arguments.output, "The text file (default: standard output)")
       ->type_name("FILE");
   addPassOptions(command, arguments, "The passes to run, each as NAME or NAME:OPTION=VALUE");
@@ -143,7 +141,7 @@ void addOpt(Program& app) {
 void addQuantize(Program& app) {
   auto [command, arguments] =
       addCommand(app, "quantize", "Make an int8 or int4 model from a float one", quantize);
-  command.add_option("MODEL", arguments.model, "An ONNX or text file, or PyTorch's .pt2 or .pt")->required();
+  command.add_option("MODEL", arguments.model, kModelHelp)->required();
   command
       .add_option("SAMPLES,--samples", arguments.samples,
                   "Typical inputs: .npy or .npz files, each with one sample or a stack of them")
@@ -167,7 +165,7 @@ void addQuantize(Program& app) {
 void addTune(Program& app) {
   auto [command, arguments] =
       addCommand(app, "tune", "Find a model's fastest kernels by timing them", tuneModel);
-  command.add_option("MODEL", arguments.model, "An ONNX or text file, or PyTorch's .pt2 or .pt")->required();
+  command.add_option("MODEL", arguments.model, kModelHelp)->required();
   command
       .add_option("-o,--output", arguments.output,
                   "The records to write or resume (default: the model's name, with .records.json)")

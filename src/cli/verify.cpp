@@ -9,6 +9,7 @@
 #include "cli/inputs.h"
 #include "cli/model_files.h"
 #include "cli/report.h"
+#include "cli/shapes.h"
 #include "cli/verify_nodes.h"
 #include "cli/verify_regions.h"
 #include "eval/compare.h"
@@ -29,16 +30,56 @@ struct Findings {
   std::optional<WrongNode> node;
   /// The outputs differ, but only by what rounding has grown to.
   bool isByLaunches = false;
+  /// The artifact is quantised and the model is not, so no node or region is to blame for a difference.
+  bool isAgainstFloats = false;
 };
 
-/// The artifact may have been compiled for other shapes than the model's, so the model gets the inputs'. It
-/// also gets the artifact's state.
+/// The quantiser's entry in the metadata: "int4" or "int8" if it can be repeated from the model alone.
+constexpr const char* kQuantizedKey = "tensorkiln.quantized";
+
+/// Empty if it was not.
+std::string howQuantized(const format::ProgramT& program) {
+  const auto found =
+      std::ranges::find_if(program.metadata, [](const auto& entry) { return entry->name == kQuantizedKey; });
+  return found == program.metadata.end() ? "" : (*found)->value;
+}
+
+bool canRepeat(const std::string& quantization, const VerifyArguments& arguments) {
+  return (quantization == "int4" || quantization == "int8") && arguments.python != nullptr;
+}
+
+/// The artifact may have been compiled for other shapes than the model's, so the model gets the inputs'.
+/// The quantiser must see the sizes that it saw before, since fixing one can turn a lookup into a constant.
+Shapes shapesFor(const runtime::Signature& signature, const std::map<std::string, Tensor>& inputs,
+                 bool keepsOpenSizes) {
+  Shapes shapes;
+  for (const runtime::Port& port : signature.inputs) {
+    if (!inputs.contains(port.name)) continue;
+    const auto& sizes = inputs.at(port.name).shape();
+    auto& shape = shapes[port.name];
+    shape.assign(sizes.begin(), sizes.end());
+    for (size_t axis = 0; keepsOpenSizes && axis < shape.size(); ++axis) {
+      if (port.shape[axis] == runtime::kVariableSize)
+        shape[axis] = fmt::format("{}_{}", port.dimensionNames[axis], sizes[axis]);
+    }
+  }
+  return shapes;
+}
+
+/// The model, with the artifact's shapes and state, and if possible quantised as that was.
 ir::Module importFor(const VerifyArguments& arguments, const format::ProgramT& program,
                      const std::map<std::string, Tensor>& inputs) {
+  const std::string quantization = howQuantized(program);
+  const bool isRepeatable = canRepeat(quantization, arguments);
   frontend::ImportOptions options;
-  for (const auto& [name, input] : inputs)
-    options.shapes[name].assign(input.shape().begin(), input.shape().end());
-  const ir::Module module = importModel(arguments.reference, options, arguments.python);
+  if (!isOfTransformers(arguments.reference))
+    options.shapes = shapesFor(runtime::Signature(program), inputs, isRepeatable);
+  ir::Module module = importModel(arguments.reference, options, arguments.python);
+  if (isRepeatable && !attachmentsOf(module).metadata.contains(kQuantizedKey)) {
+    printNote(fmt::format("the artifact has {} weights, so those of {} are quantised in the same way",
+                          quantization, quote(arguments.reference)));
+    module = arguments.python->quantizeWeights(module, quantization);
+  }
   ir::Attachments attachments = attachmentsOf(module);
   for (const auto& piece : program.state)
     attachments.state[program.inputs[piece->input]->name] = program.outputs[piece->output]->name;
@@ -72,7 +113,9 @@ Findings compareWithModel(const format::Artifact& artifact, const VerifyArgument
   const std::map<std::string, Tensor> named = inputsFor(model, arguments);
   const ir::Module module = importFor(arguments, artifact.program(), named);
   regions.learnConstants(module);
-  isChecking = true;
+  const bool isAgainstFloats =
+      !howQuantized(artifact.program()).empty() && !attachmentsOf(module).metadata.contains(kQuantizedKey);
+  isChecking = !isAgainstFloats;
   const int64_t seed = arguments.seed.value_or(0);
   const auto actual = runWithState(model, artifact.program(), named, seed);
   const std::vector<Tensor> expected = eval::evaluate(module, withSeed(module, named, seed));
@@ -90,6 +133,7 @@ Findings compareWithModel(const format::Artifact& artifact, const VerifyArgument
     const double tolerance = arguments.tolerance.value_or(eval::toleranceAt(precision, output.dtype()));
     comparisons.push_back({eval::compare(output, expected[i], tolerance), name});
   }
+  if (isAgainstFloats) return {.outputs = comparisons, .isAgainstFloats = true};
   if (std::ranges::all_of(comparisons, &Comparison::matches) || regions.firstDifferent() != nullptr)
     return {comparisons};
 
@@ -147,7 +191,7 @@ void verify(const VerifyArguments& arguments) {
     throw UsageError("--tolerance must be finite");
   const format::Artifact artifact = format::Artifact::open(arguments.model).atLevel(arguments.level);
   RegionVerifier regions(artifact, arguments.tolerance);
-  const auto [comparisons, node, isByLaunches] =
+  const auto [comparisons, node, isByLaunches, isAgainstFloats] =
       arguments.reference.empty() ? Findings() : compareWithModel(artifact, arguments, regions);
   const RegionResult* culprit = regions.firstDifferent();
   const bool allMatch = culprit == nullptr && std::ranges::all_of(comparisons, &Comparison::matches);
@@ -163,6 +207,7 @@ void verify(const VerifyArguments& arguments) {
     for (const RegionResult& region : regions.results()) report["regions"].push_back(describe(region));
     if (culprit != nullptr) report["first_different_region"] = culprit->name;
     if (isByLaunches) report["checked_by_launches"] = true;
+    if (isAgainstFloats) report["only_artifact_is_quantized"] = true;
     if (node) report["first_different_node"] = describe(*node);
     printJson(report);
   } else {
@@ -184,6 +229,12 @@ void verify(const VerifyArguments& arguments) {
   }
   if (node)
     throw Error("{} does not match {}: {}", artifact.label(), quote(arguments.reference), explain(*node));
+  if (!allMatch && isAgainstFloats) {
+    throw Error(
+        "{} is quantised and {} is not, so their outputs differ even if both are right\n"
+        "  hint: give the model that `kiln quantize` writes, or a --tolerance for what quantising may cost",
+        artifact.label(), quote(arguments.reference));
+  }
   if (!allMatch) throw Error("{} does not match {}", artifact.label(), quote(arguments.reference));
 }
 

@@ -60,6 +60,8 @@ std::vector<NamedPass> listPasses() {
 
       {"dead_code_elimination", "Removes what no output needs", plain(eliminateDeadCode)},
 
+      {"drop_gradient_marks", "Replaces each with_gradient by its value", plain(dropGradientMarks)},
+
       {"dynamic_to_static", "Makes sizes constant that are read from known tensors", plain(dynamicToStatic)},
 
       {"eta_expand", "Wraps each global function that is used as a value in a closure", plain(etaExpand)},

@@ -56,6 +56,7 @@ ir::Module expandUnscheduled(const ir::Module& module) {
 }
 
 constexpr std::array kPipeline{
+    Stage{"drop_gradient_marks", kAlways},
     // Before calls are inlined, since the evaluator rounds what passes through them.
     Stage{"widen_intermediates", kAlways, eval::widenIntermediates, Devices::Cpus},
     Stage{"widen_statistics", kAlways, eval::widenStatistics, Devices::Gpus},

@@ -60,7 +60,10 @@ ir::Module finishModule(const Import& import, FoldingBuilder& builder, ir::Value
 ir::Module convertMainGraph(Import& import, const ir::Values& inputs) {
   const Model& model = import.model;
   for (const ir::Value& input : inputs) {
-    for (const sym::Expr& size : input->type.shape) sym::collectSymbols(size, import.inputSymbols);
+    std::set<sym::Expr> symbols;
+    for (const sym::Expr& size : input->type.shape) sym::collectSymbols(size, symbols);
+    for (const sym::Expr& symbol : symbols) import.sourcesOfSizes[symbol].insert(input->name);
+    import.inputSymbols.merge(symbols);
   }
   FoldingBuilder builder;
   const Frame frame{model.opsets.contains("") ? model.opsets.at("") : kNewestOpset};

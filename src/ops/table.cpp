@@ -15,7 +15,7 @@ extern const Family
     kMovements, kPaddings, kViews, kOpaqueNodes, kPackedBlocks, kPackedWeights, kQuantizations,
     kReductions, kScans, kRegionPoolings, kResizeSteps, kSuppressions, kWarps,
     kConvolutions, kTransposedConvolutions, kNeighbourSums, kPoolings, kAttentions,
-    kRandomNumbers;
+    kRandomNumbers, kGradientMarks;
 
 std::span<const Family* const> allFamilies() {
   static constexpr std::array kAll{
@@ -25,7 +25,7 @@ std::span<const Family* const> allFamilies() {
       &kMovements, &kPaddings, &kViews, &kOpaqueNodes, &kPackedBlocks, &kPackedWeights, &kQuantizations,
       &kReductions, &kScans, &kRegionPoolings, &kResizeSteps, &kSuppressions, &kWarps,
       &kConvolutions, &kTransposedConvolutions, &kNeighbourSums, &kPoolings, &kAttentions,
-      &kRandomNumbers,
+      &kRandomNumbers, &kGradientMarks,
   };
   return kAll;
 }

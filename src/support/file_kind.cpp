@@ -26,11 +26,21 @@ FileKind kindOfZip(std::string_view bytes) {
   return holds(".npy") ? FileKind::NumPy : FileKind::Zip;
 }
 
+/// Its root element is <net>, after a declaration and perhaps comments.
+bool isOfOpenVino(std::string_view text) {
+  while (text.starts_with("<?") || text.starts_with("<!--")) {
+    const size_t end = text.find(text[1] == '?' ? "?>" : "-->");
+    text.remove_prefix(std::min(text.find('<', end), text.size()));
+  }
+  return text.starts_with("<net ") || text.starts_with("<net>");
+}
+
 FileKind kindOfText(std::string_view text) {
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) return FileKind::Utf16Text;
   if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
   text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
   if (text.starts_with("version https://git-lfs")) return FileKind::LfsPointer;
+  if (isOfOpenVino(text)) return FileKind::OpenVino;
   for (const std::string_view tag : {"<!", "<?xml", "<html", "<head", "<body"}) {
     if (startsInAnyCase(text, tag)) return FileKind::WebPage;
   }
@@ -86,6 +96,8 @@ std::string describe(FileKind kind) {
     case FileKind::Gguf: return "it is a GGUF file";
     case FileKind::Hdf5: return "it is an HDF5 file, such as a Keras model";
     case FileKind::TensorFlowLite: return "it is a TensorFlow Lite model";
+    case FileKind::OpenVino:
+      return withHint("it is an OpenVINO model", "give the ONNX or PyTorch model that it was converted from");
   }
   return "it is some other kind of file";
 }

@@ -25,6 +25,7 @@ enum class FileKind {
   Gguf,
   Hdf5,
   TensorFlowLite,
+  OpenVino,
 };
 
 /// A guess, for the message about a file that could not be read.

@@ -92,7 +92,7 @@ class Exported:
 
 
 def export(original: _compiler.Module) -> Exported:
-    module = _compiler.resolve_functions(original)
+    module = _compiler.resolve_functions(_compiler.run_pass(original, "drop_gradient_marks", {}))
     main = module.main()
     wanted = [*(value.name for value in main.parameters), *module.output_names()]
     scope = Scope(Shared(taken=set(wanted)), [])

@@ -24,6 +24,8 @@ from .search import Judge, meet_tolerance
 
 # An error that deserves a warning although no tolerance was asked for.
 _LARGE_ERROR = 0.1
+# The entry of the metadata by which `kiln verify` can quantise the original in the same way.
+_RECIPE_KEY = "tensorkiln.quantized"
 
 
 def quantize(
@@ -74,7 +76,9 @@ def quantize_and_report(
         outcome = meet_tolerance(plan, judge, math.inf if limit is None else limit)
         return outcome.module, describe(plan, outcome, len(given), limit)
 
-    return _compiler.with_progress(work)
+    result, report = _compiler.with_progress(work)
+    recipe = weights if weights is not None and samples is None else "with samples"
+    return result.replace(metadata={**result.metadata, _RECIPE_KEY: recipe}), report
 
 
 def _check_arguments(module: object, samples: object, tolerance: float | None, weights: object) -> None:

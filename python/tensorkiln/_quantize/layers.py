@@ -85,7 +85,7 @@ class Survey:
 def survey(original: Module, folds_scales: bool = True) -> Survey:
     _compiler.show_progress("folding constants", 0, 1)
     module = Module(_compiler.resolve_functions(original._graph), original._sources)
-    module = passes.fold_constant(module)
+    module = passes.fold_constant(passes.drop_gradient_marks(module))
     module = passes.eliminate_common_subexpr(passes.fold_scale_axis(module) if folds_scales else module)
     layers: list[Layer] = []
     inputs: list[list[_compiler.Value]] = []

@@ -9,8 +9,10 @@ from typing import Any, Protocol, TypeVar
 import torch
 
 from .._builder.builder import Builder
+from .._graph.step import dtype_of
 from .._graph.types import Size, working_type
 from .._graph.value import Value
+from .gradients import GradientMarks
 from .symbols import Symbols
 from .tensors import Operand, as_dtype, dtype_name
 
@@ -62,6 +64,7 @@ class Scope(Protocol):
     values: dict[torch.fx.Node, Any]
     draws: bool
     """Whether random numbers are ours to draw."""
+    marks: GradientMarks | None
     state: set[torch.fx.Node]
     """The arguments that are kept from run to run."""
     writes: dict[torch.fx.Node, Any]
@@ -106,6 +109,13 @@ class Call:
     def example(self, position: int) -> Any:
         """PyTorch's stand-in for an argument."""
         return torch.fx.map_arg(self.node.args[position], lambda node: node.meta["val"])
+
+    def with_gradient(self, x: Value, like: Callable[[], Value]) -> Value:
+        """`x`, with the gradient of what `like` makes, where that is the one that PyTorch takes."""
+        return x if self.scope.marks is None else self.scope.marks.redirect(self.node, x, like)
+
+    def without_gradient(self, x: Value) -> Value:
+        return self.with_gradient(x, lambda: as_dtype(0, dtype_of(x)))
 
     def promoted(self, operand: Operand) -> Value:
         """The operand in the dtype in which the result is worked out."""

@@ -10,6 +10,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from .._support.errors import InputError
 from . import conversions  # noqa: F401 (it fills the table)
 from .call import CONVERSIONS, operator_name
+from .corners import with_corners
 from .definitions import DEFINITIONS
 
 Table = dict[Any, Callable[..., Any]]
@@ -17,7 +18,7 @@ Table = dict[Any, Callable[..., Any]]
 # What PyTorch can decompose but leaves alone by default.
 _ALSO_DECOMPOSED = """
     _addmm_activation _batch_norm_no_update _native_batch_norm_legit adaptive_max_pool2d adaptive_max_pool3d
-    addmv bucketize col2im dist embedding_dense_backward max_pool2d_with_indices_backward
+    addmv col2im dist embedding_dense_backward max_pool2d_with_indices_backward
     narrow_copy native_batch_norm native_group_norm_backward native_layer_norm_backward permute_copy
     tril_indices triu_indices unbind_copy view_copy
 """
@@ -26,7 +27,7 @@ _USERS: Table = {}
 
 
 def for_export() -> Table:
-    return _with_ours(dict(torch.export.default_decompositions().items()))
+    return {**with_corners(_with_ours(dict(torch.export.default_decompositions().items()))), **_USERS}
 
 
 def for_compile(overrides: Table) -> Table:

@@ -62,12 +62,12 @@ def _copy_sign(x: Tensor, sign: Tensor | float) -> Tensor:
 
 @_defines(aten.fmax.default)
 def _fmax(a: Tensor, b: Tensor) -> Tensor:
-    return torch.where(b.isnan() | (a > b), a, b)
+    return torch.where(b.isnan() | (a >= b), a, b)
 
 
 @_defines(aten.fmin.default)
 def _fmin(a: Tensor, b: Tensor) -> Tensor:
-    return torch.where(b.isnan() | (a < b), a, b)
+    return torch.where(b.isnan() | (a <= b), a, b)
 
 
 @_defines(aten.round.decimals)
@@ -118,7 +118,7 @@ def _embedding_bag(
     table: Tensor,
     indices: Tensor,
     offsets: Tensor,
-    _scale_gradient: bool = False,
+    scales_gradient: bool = False,
     mode: int = 0,
     _sparse: bool = False,
     weights: Tensor | None = None,
@@ -131,7 +131,7 @@ def _embedding_bag(
         0, offsets, torch.ones_like(offsets, dtype=torch.int64)
     )
     bags = torch.where(indices == padding, spare, starts.cumsum(0)[:count] - 1)
-    rows = table.index_select(0, indices)
+    rows = aten.embedding(table, indices, -1, scales_gradient)
     rows = rows if weights is None else rows * weights[:, None]
     pooled = table.new_zeros(spare + 1, table.shape[1]).scatter_reduce(
         0, bags[:, None].expand_as(rows), rows, ("sum", "mean", "amax")[mode], include_self=False

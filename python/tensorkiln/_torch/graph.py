@@ -20,6 +20,7 @@ from .._support.errors import InternalError, ModelError
 from . import conversions  # noqa: F401 (it fills the table)
 from .call import CONVERSIONS, Call, conversion_name, is_complex, operator_name
 from .errors import COMPILE_HINT
+from .gradients import GradientMarks
 from .symbols import SYMBOLIC, Symbols
 from .tensors import DTYPES, Constants, dtype_name
 
@@ -40,6 +41,7 @@ class Scope:
         self.constants = constants or Constants()
         self.values: dict[torch.fx.Node, Any] = {}
         self.draws = draws
+        self.marks: GradientMarks | None = None
         self.state: set[torch.fx.Node] = set()
         self.writes: dict[torch.fx.Node, Any] = {}
         self._expand = expand
@@ -69,10 +71,13 @@ class Scope:
         """Adds the graph's nodes, and returns its results."""
         self.values.update(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
         for node in module.graph.nodes:
-            if node.op == "get_attr":
+            if node.op == "placeholder" and self.marks is not None:
+                self.marks.add_argument(node, self.values[node])
+            elif node.op == "get_attr":
                 self.values[node] = self.read_attribute(module, node)
             elif node.op == "call_function" and not (_is_arithmetic_on_numbers(node) or self._is_moot(node)):
-                self.values[node] = self.convert(node, self.expansion_of(node))
+                result = self.convert(node, self.expansion_of(node))
+                self.values[node] = result if self.marks is None else self.marks.finish(node, result)
         results = self._look_up(module.graph.output_node().args[0])
         return list(results) if isinstance(results, list | tuple) else [results]
 

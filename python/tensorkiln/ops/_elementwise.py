@@ -8,7 +8,7 @@ from .._compiler import Builder as Native
 from .._graph.step import alike, as_value, dtype_of, emit, like, native, op
 from .._graph.types import dtype_name, is_float, working_type
 from .._graph.value import Operand, Value
-from ._declared import equal, less, less_equal, max, min, not_, rem, round, select, sqrt
+from ._declared import equal, less, less_equal, max, min, not_, rem, round, select, sqrt, with_gradient
 
 SUBJECT = "Elementwise"
 
@@ -61,6 +61,12 @@ def clip(x: Value, lowest: Operand | None = None, highest: Operand | None = None
     """min(max(x, lowest), highest), without a bound that is None. At a bound, the gradient of x is 0."""
     x = x if lowest is None else max(x, lowest, tie_gradient=0)
     return x if highest is None else min(x, highest, tie_gradient=0)
+
+
+@op
+def stop_gradient(x: Value) -> Value:
+    """x, through which no gradient flows."""
+    return with_gradient(x, 0)
 
 
 @op

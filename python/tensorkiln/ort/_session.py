@@ -3,6 +3,7 @@ from __future__ import annotations
 import copy
 import os
 import random
+import re
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -26,6 +27,13 @@ _Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]
 _Names = Sequence[str] | None
 # The shapes of inputs for which a run needs a model of its own: those without a rank, and fed constants.
 _Variant = tuple[tuple[str, tuple[int | str, ...]], ...]
+# The importer's hint names options that a session does not have.
+_OFFLOAD_HINT = re.compile(r"hint: ONNX Runtime may run what is missing.*")
+_HINT_FOR_SESSIONS = (
+    "hint: open this model with onnxruntime itself, or leave only these nodes to it with\n"
+    "    tensorkiln.compile(tensorkiln.partition(tensorkiln.from_onnx(path, keep_unknown=True), "
+    '"onnxruntime", only="opaque"))'
+)
 
 _seed: int | None = None
 
@@ -215,7 +223,7 @@ class InferenceSession:
             model = Model(_cache.load_or_compile(path, graph, "cpu", precision), threads)
             model._load()
         except ModelError as error:
-            raise errors.Fail(str(error)) from error
+            raise errors.Fail(_OFFLOAD_HINT.sub(_HINT_FOR_SESSIONS, str(error))) from error
         except InputError as error:
             raise errors.InvalidArgument(str(error)) from error
         return self._models.setdefault(variant, model)

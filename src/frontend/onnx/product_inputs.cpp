@@ -35,4 +35,27 @@ std::unordered_set<std::string_view> namesFeedingProducts(const Model& model, co
   return names;
 }
 
+bool isSoleJunction(const Model& model, const Node& junction, const std::set<std::string>& sources) {
+  using Names = std::unordered_set<std::string_view>;
+  Names beside(sources.begin(), sources.end());
+  Names multiplied;
+  Names behind;
+  for (const Node& node : model.graph.nodes) {
+    const std::vector<std::string_view> read = node.namesRead();
+    const auto reads = [&](const Names& names) {
+      return std::ranges::any_of(read, [&](auto name) { return !name.empty() && names.contains(name); });
+    };
+    const bool isJunction = &node == &junction;
+    if (isJunction ? reads(multiplied) : reads(behind) && reads(beside)) return false;
+    if (isJunction || reads(behind)) {
+      behind.insert(node.outputs.begin(), node.outputs.end());
+    } else if (reads(beside)) {
+      if (mayMultiply(model, node) || reads(multiplied))
+        multiplied.insert(node.outputs.begin(), node.outputs.end());
+      beside.insert(node.outputs.begin(), node.outputs.end());
+    }
+  }
+  return !behind.empty();
+}
+
 }  // namespace kiln::frontend::onnx

@@ -61,6 +61,10 @@ struct Import {
   std::set<sym::Expr> inputSymbols;
   /// Whether those may broadcast where they are 1; see broadcasting.h.
   bool stretchesDimensions = true;
+  /// The inputs that a size comes from, for those symbols and for the ones that stand for their broadcasts.
+  std::map<sym::Expr, std::set<std::string>> sourcesOfSizes;
+  /// The node at which a set of inputs has first met, if isSoleJunction holds of it, or else null.
+  std::map<std::set<std::string>, const Node*> junctions;
   std::unordered_map<const StoredTensor*, ir::Value> initializers;
   std::optional<BatchChange> batch;
   int64_t convertedNodes = 0;

@@ -2,8 +2,10 @@
 
 #include <unordered_map>
 
+#include "ops/common/broadcast.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/gradients/backward.h"
+#include "ops/gradients/mark.h"
 #include "ops/movement/movement.h"
 #include "ops/reductions/reduce.h"
 #include "ops/table.h"
@@ -39,7 +41,29 @@ Value reduceTo(Builder& builder, Value gradient, const Type& type) {
   return cast(builder, gradient, type.dtype);
 }
 
+Compute defineWithGradient(Call& call) {
+  const auto [axes, operands] = broadcastOperands(call);
+  return {axes, operands[0]};
+}
+
+Value ofWithGradient(const Backward& b) {
+  if (b.position == 0) return nullptr;
+  if (b.node.attributes.contains("refusal")) throw ModelError(b.attribute<std::string>("refusal"));
+  return b.gradient;
+}
+
 }  // namespace
+
+const Op kWithGradient{
+    .name = "with_gradient",
+    .doc = "x, but its gradient goes to `like` instead. With a `refusal`, that is an error with this text.",
+    .operands = {"x", "like"},
+    .attributes = {{"refusal", Takes::Text, kOptional}},
+    .traits = Trait::Elementwise | Trait::FitsHalves,
+    .compute = defineWithGradient,
+    .derivative = ofWithGradient};
+
+extern const Family kGradientMarks{"Elementwise", {&kWithGradient}};
 
 bool hasGradient(const Op& op) { return op.derivative != nullptr || op.has(Trait::Picks); }
 

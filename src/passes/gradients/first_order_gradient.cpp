@@ -1,7 +1,10 @@
 #include <algorithm>
 
 #include "ops/gradients/gradients.h"
+#include "ops/gradients/mark.h"
+#include "ops/movement/movement.h"
 #include "passes/cleanup/cleanup_passes.h"
+#include "passes/common/rewriter.h"
 #include "passes/functions/function_passes.h"
 #include "passes/gradients/differentiator.h"
 #include "passes/gradients/gradient_passes.h"
@@ -55,6 +58,18 @@ Module firstOrderGradient(const Module& module) {
   }
   result.main = builder.finish(forward.parameters, std::move(outputs));
   return removeUnusedFunctions(eliminateCommonSubexpressions(result));
+}
+
+Module dropGradientMarks(const Module& module) {
+  bool hasMarks = false;
+  forEachNode(module, [&](const Node& node) { hasMarks = hasMarks || node.is(ops::kWithGradient); });
+  if (!hasMarks) return module;
+  return rewrite(module, [](Builder& builder, const Node& node) {
+    if (!node.is(ops::kWithGradient)) return Values();
+    const Value& x = node.inputs[0];
+    const Shape& shape = node.outputs[0]->type.shape;
+    return Values{x->type.shape == shape ? x : ops::broadcastTo(builder, x, shape)};
+  });
 }
 
 }  // namespace kiln::passes

@@ -5,6 +5,7 @@
 #include "passes/cleanup/cleanup_passes.h"
 #include "passes/common/folding.h"
 #include "passes/common/rewriter.h"
+#include "passes/gradients/gradient_passes.h"
 #include "passes/integer/quantization.h"
 #include "passes/integer/steps.h"
 
@@ -74,7 +75,8 @@ Value toInteger(Builder& builder, const Node& node) {
 
 Module fakeQuantizationToInteger(const Module& module) {
   bool changed = false;
-  Module result = rewrite(module, [&](Builder& builder, const Node& node) {
+  // Marks would hide the pattern, and no gradient passes through integers.
+  Module result = rewrite(dropGradientMarks(module), [&](Builder& builder, const Node& node) {
     const Value replacement = toInteger(builder, node);
     changed = changed || replacement;
     return replacement ? Values{replacement} : Values();

@@ -40,6 +40,8 @@ STATE = {"weight": torch.zeros(2)}
 WRONG_FILES = {
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n",
     "HTML": b"\xef\xbb\xbf\n<HTML><body>Not found</body></HTML>",
+    "XML page": b'<?xml version="1.0"?>\n<Error><Code>AccessDenied</Code></Error>',
+    "OpenVINO": b'<?xml version="1.0"?>\n<!-- <a> -->\n<net name="main_graph" version="11"></net>',
     "JSON": b'{"error": "Repository not found"}',
     "state dict": saved_by(lambda file: torch.save(STATE, file)),
     "checkpoint": saved_by(lambda file: torch.save(STATE, file, _use_new_zipfile_serialization=False)),

@@ -105,9 +105,59 @@ def test_one_broadcasts_to_nothing():
     check_model(model, feed(a=(1,), b=(0,)), feed(a=(0,), b=(1,)))
 
 
-def test_ahead_of_a_product_a_dimension_broadcasts_only_to_a_fixed_size():
-    text = "(float[n, 2] a, float[{}, 2] b, float[2, 2] w) => (y) {{ s = Add(a, b)  y = MatMul(s, w) }}"
-    one = feed(a=(1, 2), b=(3, 2), w=(2, 2))
-    check_model(parse(text.format(3)), one, feed(a=(3, 2), b=(3, 2), w=(2, 2)))
-    with pytest.raises(kiln.InputError, match="cannot broadcast"):
-        kiln.compile(parse(text.format("m"))).run(one)
+@pytest.mark.parametrize("other", [4, "m"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Transpose <perm = [0, 2, 1]> (b)  y = MatMul(a, t)",
+        'y = Einsum <equation = "bij,bkj->bik"> (a, b)',
+        'y = Einsum <equation = "...j,...j->..."> (a, b)',
+        'y = Einsum <equation = "bij,bij->"> (a, b)',
+        "s = Add(a, b)  y = MatMul(s, w)",
+        "r = Relu(a)  s = Sum(r, b, r)  p = MatMul(s, w)  y = Add(p, s)",
+        "p = Cast <to = 2> (a)  q = Cast <to = 2> (b)  t = Transpose <perm = [0, 2, 1]> (q)"
+        "y = MatMulInteger(p, t)",
+    ],
+)
+def test_a_dimension_broadcasts_in_and_ahead_of_a_product(body, other):
+    model = parse(f"(float[n, 2, 3] a, float[{other}, 2, 3] b, float[3, 3] w) => (y) {{ {body} }}")
+
+    def inputs(n, m):
+        return {name: 5 * abs(x) for name, x in feed(a=(n, 2, 3), b=(m, 2, 3), w=(3, 3)).items()}
+
+    pairs = [(1, 4), (4, 4), *([(4, 1), (1, 1), (1, 60)] if other == "m" else [])]
+    check_model(model, *(inputs(*pair) for pair in pairs))
+    with pytest.raises(kiln.InputError, match="cannot broadcast a size of"):
+        kiln.compile(model).run(inputs(2, 4))
+
+
+@pytest.mark.parametrize(
+    ("other", "body"),
+    [
+        ("4, 3", 'y = Einsum <equation = "ij,ij->i"> (a, b)'),
+        ("m, l", 'y = Einsum <equation = "ij,ij->i"> (a, b)'),
+        ("4, 3", "w = Constant <value = float[3, 3] {1, 2, 3, 4, 5, 6, 7, 8, 9}> ()  y = Gemm(b, w, a)"),
+        ("4, 3", "y = PRelu(b, a)"),
+    ],
+)
+def test_every_axis_of_an_operand_broadcasts(other, body):
+    model = parse(f"(float[n, k] a, float[{other}] b) => (y) {{ {body} }}")
+    check_model(model, *(feed(a=shape, b=(4, 3)) for shape in itertools.product((1, 4), (1, 3))))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = Add(a, b)  p = MatMul(s, w)  y = Mul(p, a)",
+        "p = MatMul(a, w)  s = Add(p, b)  y = MatMul(s, w)",
+        "p = MatMul(a, b)  s = Softmax(p)  y = MatMul(s, w)",
+        "p = MatMul(a, w)  y = MatMul(p, b)",
+        'y = Einsum <equation = "bij,bjk->ik"> (a, b)',
+    ],
+)
+def test_dimensions_must_agree_where_broadcasting_would_change_the_products(body):
+    model = parse(f"(float[n, 3, 3] a, float[m, 3, 3] b, float[3, 3] w) => (y) {{ {body} }}")
+    assert "read_sizes" not in str(kiln.from_onnx(model))
+    check_model(model, feed(a=(4, 3, 3), b=(4, 3, 3), w=(3, 3)))
+    with pytest.raises(kiln.InputError, match=r"cannot broadcast|axes of sizes"):
+        kiln.compile(model).run(feed(a=(1, 3, 3), b=(4, 3, 3), w=(3, 3)))

@@ -39,7 +39,7 @@ RESULTS = [
     "torch.cat([{x}, {y}])",
     "{x}.roll(0, 0)",
     "{x}.repeat([1] * {x}.dim())",
-    "({x}.abs() + 1).lgamma()",
+    "({x}.abs() + 1).digamma()",
     "{x} * torch.rand_like({x})",
 ]
 WRITES = [

@@ -249,7 +249,7 @@ def test_what_we_lack_runs_in_pytorch(cache, caplog):
         x.numpy()[:] *= 2
 
     def mixed(x):
-        y = (x.abs() + 1).lgamma().exp().lgamma() + torch.rand(x.shape)
+        y = (x.abs() + 1).digamma().exp().digamma() + torch.rand(x.shape)
         double_in_place(y)
         return torch.fft.rfft(y).abs() * y.shape[0], torch.linalg.inv(y @ y.t() + torch.eye(len(y)))
 
@@ -261,16 +261,16 @@ def test_what_we_lack_runs_in_pytorch(cache, caplog):
                 torch.manual_seed(2)
                 results.append(run(x))
             assert_same(*results)
-    assert sum(line.startswith("aten.lgamma.default runs in PyTorch") for line in lines_in(caplog)) == 1
+    assert sum(line.startswith("aten.digamma.default runs in PyTorch") for line in lines_in(caplog)) == 1
     assert not any("\n" in line for line in lines_in(caplog))
     assert len(cache()) > 1
 
 
 def test_sizes_from_data_and_control_flow():
     def select(x):
-        kept = x[x > 0].lgamma() * 2
+        kept = x[x > 0].digamma() * 2
         count = (x > 0.5).sum().item()
-        return kept + count, torch.cond(x.sum() > 0, lambda x: x.softmax(0), lambda x: x.lgamma(), (x,))
+        return kept + count, torch.cond(x.sum() > 0, lambda x: x.softmax(0), lambda x: x.digamma(), (x,))
 
     fast = compiled(select, fullgraph=True)
     for x in torch.rand(6) - 0.3, torch.rand(6) - 0.9, -torch.rand(6):

@@ -93,8 +93,8 @@ def test_fused_attention_of_a_trace_without_gradients():
 
 def test_torchscript_errors():
     x = torch.rand(2, 3, 8, 8)
-    net = nn.Sequential(nn.ReLU(), nn.Sequential(Function(lambda x: x.lgamma())))
-    with pytest.raises(kiln.ModelError, match=r'lgamma.*"1\.0"'):
+    net = nn.Sequential(nn.ReLU(), nn.Sequential(Function(lambda x: x.digamma())))
+    with pytest.raises(kiln.ModelError, match=r'digamma.*"1\.0"'):
         kiln.from_torch(trace(net, x), (x,))
     with pytest.raises(kiln.ModelError, match="training mode"):
         kiln.from_torch(trace(small_cnn().train(), x, check_trace=False), (x,))

@@ -217,9 +217,9 @@ def test_tied_weights_are_stored_once(first, tmp_path):
 
 def test_unsupported_operators_are_listed_together():
     net = nn.Sequential(
-        nn.ReLU(), nn.Sequential(Function(lambda x: x.lgamma())), Function(lambda x: x.erfinv())
+        nn.ReLU(), nn.Sequential(Function(lambda x: x.digamma())), Function(lambda x: x.erfinv())
     )
-    with pytest.raises(kiln.ModelError, match=r'(?s)2 unsupported.*lgamma.*"1\.0".*erfinv.*"2"'):
+    with pytest.raises(kiln.ModelError, match=r'(?s)2 unsupported.*digamma.*"1\.0".*erfinv.*"2"'):
         kiln.from_torch(net.eval(), (torch.rand(3),))
 
 

@@ -25,6 +25,7 @@ ELEMENTWISE = """
     isnan le lerp log log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor logit lt
     masked_fill maximum minimum mul nan_to_num ne neg pow reciprocal remainder round round:decimals_3 rsqrt
     rsub sigmoid sign signbit sin sinh sqrt square sub tan tanh trunc where xlogy
+    angle lgamma
 """
 MOVEMENT = """
     arange as_strided as_strided_scatter cat chunk clone constant_pad_nd diag_embed diagonal diagonal_scatter
@@ -37,6 +38,7 @@ INDEXING = """
     masked_select nonzero scatter scatter_add scatter_reduce:amax scatter_reduce:amin scatter_reduce:mean
     scatter_reduce:prod scatter_reduce:sum sort take_along_dim topk
 """
+ORDERING = "kthvalue median nanmedian searchsorted unique unique_consecutive"
 REDUCTIONS = """
     addmm addmv all amax amin any argmax argmin baddbmm bmm cdist cumprod cumsum dot einsum linalg.vector_norm
     log_softmax logsumexp matmul max:reduction_no_dim max:reduction_with_dim mean min:reduction_with_dim mm
@@ -53,7 +55,7 @@ LAYERS = """
     adaptive_max_pool2d adaptive_max_pool3d one_hot
 """
 NAMES = [
-    *f"{ELEMENTWISE} {MOVEMENT} {INDEXING} {REDUCTIONS}".split(),
+    *f"{ELEMENTWISE} {MOVEMENT} {INDEXING} {ORDERING} {REDUCTIONS}".split(),
     *(f"nn.functional.{name}" for name in LAYERS.split()),
     *("cummax", "cummin", "hypot", "logcumsumexp", "std_mean"),
 ]
@@ -68,8 +70,10 @@ def infos():
 
 
 def is_comparable(info, sample):
-    if info.name == "topk":  # PyTorch leaves the order of ties open.
+    if info.name in ("topk", "kthvalue"):  # PyTorch leaves the order of ties open.
         return sample.input.unique().numel() == sample.input.numel()
+    if info.name == "unique_consecutive":  # torch.export gives the result a wrong rank for this axis.
+        return sample.kwargs.get("dim") != -1
     if info.name == "narrow":  # torch.export fails on a start that is a tensor.
         return not isinstance(sample.args[1], torch.Tensor)
     if info.name == "masked_select":  # torch.export asserts that the result is no larger than the input.
@@ -208,6 +212,47 @@ def test_fourier_transforms():
 
     torch.manual_seed(0)
     check(transforms, torch.randn(3, 5, 6), torch.randn(4, 2))
+
+
+def test_complex_arithmetic():
+    def arithmetic(x, y):
+        z, w = torch.view_as_complex(x), torch.complex(y, y.flip(0))
+        results = [
+            *(z + w, z - y, 2 - z, torch.add(z, w, alpha=2j), -z, z * (1 + 2j), y * 1j),
+            *(z / w, z / 3, y / z, 1 / z, (z * 1e-30) / (w * 1e-30), z.exp()),
+            *(z.conj() * w, z.conj().resolve_conj(), z.conj_physical(), z.mH.sum(0), z.detach().mean()),
+            *(torch.cat([z, z.conj()], -1), torch.stack([z[1], w]), w.expand(2, 4), torch.fft.fftshift(z)),
+        ]
+        return [*map(torch.view_as_real, results), z.angle(), z.conj().angle(), z.conj().imag, z.conj().real]
+
+    torch.manual_seed(0)
+    check(arithmetic, torch.randn(3, 4, 2), torch.randn(4))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-7), (torch.float64, 1e-13)])
+def test_log_gamma_everywhere(dtype, tolerance):
+    special = [
+        0,
+        -0.0,
+        1,
+        2,
+        1.001,
+        1.999,
+        -1,
+        -3,
+        1e-30,
+        -1e-30,
+        1e30,
+        -1e30,
+        torch.inf,
+        -torch.inf,
+        torch.nan,
+    ]
+    x = torch.cat([torch.tensor(special), torch.linspace(-30.01, 30, 997)]).to(dtype)
+    (y,) = run(kiln.compile(kiln.from_torch(Function(lambda x: x.lgamma()), (x,))), x)
+    expected = x.double().lgamma().to(dtype)
+    torch.testing.assert_close(y, expected, rtol=tolerance, atol=2e-14, equal_nan=True)
+    assert y[2:4].tolist() == [0, 0]
 
 
 def test_the_page_of_operators_is_current():

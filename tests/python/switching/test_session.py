@@ -282,3 +282,15 @@ def test_unchanged_programs_switch_and_race_for_the_cache(tmp_path, cache):
     ]
     assert [process.communicate(timeout=120)[0] for process in processes] == ["tensorkiln (1, 3) False\n"] * 3
     assert len(list(cache.iterdir())) == 1
+
+
+def test_the_hint_for_a_missing_operator_can_be_followed():
+    node = onnx.helper.make_node("LinearRegressor", ["x"], ["y"], domain="ai.onnx.ml", coefficients=[1.0] * 4)
+    model = tiny_models.make_model([node], [tiny_models.port("x", [3, 4])], [tiny_models.port("y", [3, 1])])
+    model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 1))
+    onnx.save(model, "ml.onnx")
+    with pytest.raises(ort.capi.onnxruntime_pybind11_state.Fail, match="LinearRegressor") as raised:
+        ort.InferenceSession("ml.onnx")
+    assert "--offload" not in str(raised.value)
+    compiled = eval(str(raised.value).splitlines()[-1], {"tensorkiln": tensorkiln, "path": "ml.onnx"})
+    assert_matches(compiled.run({"x": X}), onnxruntime.InferenceSession("ml.onnx").run(None, {"x": X}))

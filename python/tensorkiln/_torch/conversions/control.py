@@ -51,7 +51,7 @@ def _while_loop(call: Call, test: Any, body: Any, carried: list[object], fixed: 
 def _item(call: Call, x: Value) -> object:
     number, x = call.node.meta["val"], ops.reshape(x, [])
     if isinstance(number, torch.SymFloat):
-        call.scope.symbols.define_real(number, x)
+        call.scope.symbols.define_real(number, call.without_gradient(x))
     elif not isinstance(number, float):
         size = read_size(x, *((0, 1) if dtype_of(x) == "bool" else INT64_RANGE))
         call.scope.symbols.unify(number, size, "a value")

@@ -8,10 +8,20 @@ from ..call import Call, converts
 from ..tensors import Operand, as_dtype, equals, full
 
 
-@converts("alias clone detach lift_fresh_copy _to_copy prims.convert_element_type prims.copy_strided")
+@converts("alias clone lift_fresh_copy _to_copy prims.convert_element_type prims.copy_strided")
 def _same(call: Call, x: Value, *_: object) -> Value:
     """PyTorch takes a float to a narrow integer through a wide one, so it wraps where we would saturate."""
     return as_dtype(x, "int64") if is_float(dtype_of(x)) and call.dtype in ("uint8", "int8", "int16") else x
+
+
+@converts("detach complex:detach")
+def _detach(call: Call, x: Value) -> Value:
+    return call.without_gradient(x)
+
+
+@converts("tensorkiln.with_gradient")
+def _with_gradient(call: Call, x: Value, like: Value) -> Value:
+    return call.with_gradient(x, lambda: like)
 
 
 @converts("full full_like fill.Scalar fill.Tensor copy")

@@ -131,7 +131,7 @@ def _divide(call: Call, dividend: Operand, divisor: Operand) -> Value:
     _check_divisor(call, divisor)
     a, b, mode = call.promoted(dividend), call.promoted(divisor), call.options["rounding_mode"]
     if mode == "floor":
-        return a // b
+        return call.without_gradient(a // b)
     return a / b if mode is None else _truncated(as_dtype(a / b, call.dtype))
 
 
@@ -151,7 +151,13 @@ def _atan2(call: Call, ordinate: Value, abscissa: Value) -> Value:
     # The ratio of two zeros or two infinities is NaN, though the angle is defined.
     angle = ops.atan(ops.select(height == width, ops.sign(height), height / width))
     angle = ops.select(_sign_bit(call, x), math.pi - angle, angle)
-    return ops.select(_sign_bit(call, y), -angle, angle)
+
+    def smooth() -> Value:
+        """It differs by a constant, and has no corner on the axes or the diagonals."""
+        rise, run = ops.select(height > width, -x, y), ops.select(height > width, y, x)
+        return ops.atan(rise / ops.select(run == 0, math.inf, run))
+
+    return call.with_gradient(ops.select(_sign_bit(call, y), -angle, angle), smooth)
 
 
 @converts("hypot")
@@ -200,7 +206,16 @@ def _clamp(
 
 
 converts("clamp hardtanh")(functools.partial(_clamp, 0.0))
-converts("clamp.Tensor")(functools.partial(_clamp, 0.5))
+
+
+@converts("clamp.Tensor")
+def _clamp_to_tensors(call: Call, x: Value, lowest: Value | None, highest: Value | None) -> Value:
+    """Where it equals both bounds, x takes all of the gradient."""
+    y = _clamp(0.5, call, x, lowest, highest)
+    if lowest is None or highest is None:
+        return y
+    own, low, high = map(call.promoted, (x, lowest, highest))
+    return call.with_gradient(y, lambda: ops.select((own == low) & (own == high), own, y))
 
 
 @converts("softplus")

@@ -21,8 +21,20 @@ def _from_the_start(indices: Value) -> Value:
 
 
 @converts("embedding")
-def _embedding(call: Call, table: Value, indices: Value, *_: object) -> Value:
-    return ops.gather(table, _from_the_start(indices), 0)
+def _embedding(
+    call: Call, table: Value, indices: Value, padding: Size, scales_gradient: bool, _sparse: bool
+) -> Value:
+    rows = ops.gather(table, _from_the_start(indices), 0)
+
+    def as_trained() -> Value:
+        chosen, terms = as_dtype(indices, "int64"), call.promoted(rows)
+        if scales_gradient:
+            listed, zeros = ops.flatten(chosen), full(table.shape[:1], 0, "int64")
+            counts = ops.scatter_elements(zeros, listed, full(listed.shape, 1, "int64"), 0, reduction="add")
+            terms = terms / ops.unsqueeze(as_dtype(ops.gather(counts, chosen, 0), dtype_of(terms)), [-1])
+        return ops.select(ops.unsqueeze(chosen == padding, [-1]), 0, terms)
+
+    return call.with_gradient(rows, as_trained) if scales_gradient or padding != -1 else rows
 
 
 @converts("index_select")

@@ -169,7 +169,15 @@ def _convert(call: Call, x: Value, _: object) -> Value:
 def _faked(call: Call, x: Value, scale: Operand, zero: Operand, low: int, high: int) -> list[Value | None]:
     """Only gradients need the second result."""
     dtype = next(name for name in ("int8", "uint8", "int32") if _fits(low, name) and _fits(high, name))
-    return [_dequantized(call, _quantized(call, x, scale, zero, low, high, dtype), scale, zero), None]
+
+    def straight_through() -> Value:
+        steps = ops.round(as_dtype(x, "float32") * (1 / as_dtype(scale, "float32"))) + as_dtype(
+            zero, "float32"
+        )
+        return ops.select((steps >= float(low)) & (steps <= float(high)), x, 0)
+
+    faked = _dequantized(call, _quantized(call, x, scale, zero, low, high, dtype), scale, zero)
+    return [call.with_gradient(faked, straight_through), None]
 
 
 converts("fake_quantize_per_tensor_affine_cachemask")(_faked)

@@ -1,78 +1,15 @@
-"""Fourier transforms, and the few operators that take their complex numbers.
-
-A complex tensor is a real one with a last axis of two parts, as `torch.view_as_real` shows it.
-"""
+"""Fourier transforms. Their complex numbers are as in `complexes`."""
 
 import math
-from typing import Any
 
 from ... import ops
 from ..._graph.step import dtype_of
 from ..._graph.types import Size
 from ..._graph.value import Value
-from ..._support.errors import ModelError
-from ..call import CONVERSIONS, Call, converts
-from ..tensors import as_dtype, full
+from ..call import Call, converts
+from ..tensors import as_dtype
 
 _NORMALISING_POWERS = (0, -0.5, -1)
-
-
-@converts("complex:view_as_real complex:view_as_complex complex:alias complex:clone")
-def _same(_call: Call, x: Value) -> Value:
-    return x
-
-
-@converts("complex:view complex:_unsafe_view complex:unsqueeze complex:squeeze.dim complex:squeeze.dims")
-def _view(call: Call, x: Value, *_: object) -> Value:
-    return ops.reshape(x, call.shape)
-
-
-@converts("complex:permute")
-def _permute(call: Call, x: Value, axes: list[int]) -> Value:
-    return ops.transpose(x, [*(axis % len(axes) for axis in axes), -1])
-
-
-@converts("complex:slice.Tensor")
-def _slice(call: Call, x: Value, axis: int, *bounds: Any) -> object:
-    return CONVERSIONS["slice.Tensor"](call, x, axis % (x.ndim - 1), *bounds)
-
-
-def _parts(x: Value) -> list[Value]:
-    return [ops.slice(x, -1, part, 1) for part in (0, 1)]
-
-
-@converts("complex:abs")
-def _magnitude(call: Call, x: Value) -> Value:
-    wide = as_dtype(x, "float64")
-    return ops.sqrt(ops.reduce_sum(wide * wide, [-1]))
-
-
-@converts("complex:polar")
-def _polar(_call: Call, magnitude: Value, angle: Value) -> Value:
-    return ops.concat([ops.unsqueeze(magnitude * part(angle), [-1]) for part in (ops.cos, ops.sin)], -1)
-
-
-@converts("complex:mul.Tensor")
-def _multiply(call: Call, left: object, right: object) -> Value:
-    (a, b), (c, d) = (_parts(_as_complex(call, x, i)) for i, x in enumerate((left, right)))
-    return ops.concat([a * c - b * d, a * d + b * c], -1)
-
-
-@converts("complex:_to_copy")
-def _convert(call: Call, x: Value) -> Value:
-    if call.result.is_complex():
-        return _as_complex(call, x, 0)
-    kept = _magnitude(call, x) if call.dtype == "bool" else _parts(x)[0]
-    return ops.reshape(kept, call.shape)
-
-
-def _as_complex(call: Call, operand: Any, position: int) -> Value:
-    if isinstance(operand, complex):
-        raise ModelError(f"uses the complex number {operand}, which is not supported")
-    x = as_dtype(operand, call.dtype)
-    if getattr(getattr(call.example(position), "dtype", None), "is_complex", False):
-        return x
-    return ops.concat([ops.unsqueeze(x, [-1]), full([*x.shape, 1], 0, dtype_of(x))], -1)
 
 
 def _transform(x: Value, axis: int, length: Size, inverse: bool, one_sided: bool) -> Value:

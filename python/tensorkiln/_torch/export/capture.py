@@ -10,7 +10,7 @@ from ... import _compiler
 from ..._support.errors import Error, InputError, ModelError
 from ..errors import TRAINING_HINT, without_deprecations
 from ..signature import Dimensions
-from . import attributes, detection, failures, quantized, state, torchscript
+from . import attributes, autograd, detection, failures, quantized, state, torchscript
 from .conditions import noting_conditions
 from .example import Example
 from .program import Conversion, input_names
@@ -71,6 +71,7 @@ def _export(example: Example, original: Example) -> torch.export.ExportedProgram
         with (
             without_deprecations(),
             torch.no_grad(),
+            autograd.following_modes(example.model),
             detection.exportable(),
             noting_conditions(example),
             attributes.dropping_new(original.model),

@@ -19,10 +19,12 @@ from ..._support.errors import InputError, ModelError
 from .. import decompositions
 from ..call import operator_name
 from ..errors import TRAINING_HINT, pytorch_errors
+from ..gradients import GradientMarks
 from ..graph import Scope, check_support
 from ..signature import Dimensions, Signature
 from ..symbols import SYMBOLIC
 from ..tensors import Constants, WeightInputs, as_dtype, check
+from . import autograd
 from .conditions import Conditions
 from .example import Example
 from .small_sizes import SmallSizes
@@ -55,7 +57,7 @@ class Conversion:
         self.names = self.names or ([] if self.passed_through else input_names(self.program))
         if unknown := [name for name in self.shapes if name not in self.names]:
             raise InputError(f'the model has no input "{unknown[0]}"; it has {self.names}')
-        with pytorch_errors("decompose the model"):
+        with pytorch_errors("decompose the model"), autograd.annotated(self.program):
             self._functional = self.program.run_decompositions(decompositions.for_export())
         if self.exported_from is None and any(map(_drops, self.program.graph.nodes)):
             logging.getLogger("tensorkiln").warning(
@@ -64,6 +66,7 @@ class Conversion:
         self.updated = updated_by(self._functional)
         self._weights = {**self._functional.state_dict, **self._functional.constants}
         self._scope = Scope(constants=Constants(copies=not self.owns_weights), draws=True)
+        self._scope.marks = GradientMarks()
         self._state: dict[str, Value] = {}
 
     def module(self) -> _compiler.Module:

@@ -47,10 +47,13 @@ class Evaluator(ABC):
     @abstractmethod
     def branch(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any: ...
 
+    def operands_of(self, frame: Frame, call: Call, op: Op) -> list[Any]:
+        return [frame.values[operand] for operand in call.args]
+
     def operate(self, frame: Frame, call: Call, op: Op) -> Any:
         with as_tvm_errors(DiagnosticError, f"{op.name}: "), self.builder.named(op.name):
             try:
-                return op.lower(self.builder, [frame.values[operand] for operand in call.args], call.attrs)
+                return op.lower(self.builder, self.operands_of(frame, call, op), call.attrs)
             except (TypeError, ValueError, IndexError, AttributeError) as error:
                 raise DiagnosticError(f"{op.name} cannot take its arguments: {error}") from error
 

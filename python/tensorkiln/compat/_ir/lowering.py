@@ -12,9 +12,11 @@ import tensorkiln as kiln
 from .._errors import DiagnosticError, NotSupported, as_tvm_errors
 from .._native import Native
 from .._trees import leaves, named_leaves, outline_of
+from .broadcasting import align, feeding_products
 from .evaluator import Evaluator, Frame
-from .expr import Expr, Function, GlobalVar, Let, Var
+from .expr import Call, Expr, Function, GlobalVar, Let, Op, Var
 from .inference import infer_signatures
+from .ops.elementwise import BROADCASTING
 from .traversal import free_vars, globals_in, reachable, rewrite
 from .types import FuncType, Type, check_annotation, to_native, type_of
 
@@ -57,6 +59,21 @@ class Lowering(Evaluator):
 
     def branch(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         return self.builder.if_else(condition, then, otherwise)
+
+    def operands_of(self, frame: Frame, call: Call, op: Op) -> list[Any]:
+        operands = super().operands_of(frame, call, op)
+        if not all(isinstance(operand, kiln.Value) for operand in operands):
+            return operands
+        if op.name == "nn.batch_matmul":
+            return align(self.builder, operands, kept_axes=2, joins_open_sizes=False)
+        if op.name not in BROADCASTING:
+            return operands
+        is_free = frame is self._frames.get("main") and call not in self._feeding_products
+        return align(self.builder, operands, kept_axes=0, joins_open_sizes=is_free)
+
+    @cached_property
+    def _feeding_products(self) -> set[Expr]:
+        return feeding_products(self._frames["main"].placement)
 
     @cached_property
     def _signatures(self) -> dict[Function, FuncType]:

@@ -1,5 +1,6 @@
 #include "ops/elementwise/activation.h"
 
+#include "frontend/onnx/broadcasting.h"
 #include "frontend/onnx/operators.h"
 #include "ops/common/constants.h"
 #include "ops/elementwise/elementwise.h"
@@ -87,7 +88,8 @@ ir::Value prelu(Context& context) {
     throw ModelError("has a slope per channel as in opset {}, and opsets before 7 are not supported",
                      context.opset);
   }
-  return context.builder.add(ops::kPRelu, {context[0], context[1]});
+  return context.builder.add(ops::kPRelu,
+                             {context[0], stretchTo(context, context[1], context[0]->type.shape)});
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "frontend/onnx/broadcasting.h"
 #include "frontend/onnx/operators.h"
 #include "ops/algebra/determinant.h"
 #include "ops/algebra/matmul.h"
@@ -100,6 +101,7 @@ class Einsum {
     const Equation equation = parseEquation(std::string(context_.text("equation")), inputs);
     std::vector<Operand> operands;
     for (size_t i = 0; i < inputs.size(); ++i) operands.push_back(prepare(inputs[i], equation.inputs[i]));
+    align(operands, equation.output);
 
     Operand total = operands.front();
     for (size_t i = 1; i < operands.size(); ++i) {
@@ -126,15 +128,37 @@ class Einsum {
     for (int64_t axis = std::ssize(labels); axis-- > 0;) {
       const sym::Expr size = x->type.shape[axis];
       const int64_t first = std::ranges::find(labels, labels[axis]) - labels.begin();
-      if (first == axis && size != 1) {
-        const sym::Expr& known = sizes_.try_emplace(labels[axis], size).first->second;
-        context_.requireEqual(known, size, "gives one name to axes of sizes {} and {}");
-        continue;
-      }
+      if (first == axis && size != 1) continue;
       x = first == axis ? ops::squeeze(builder_, x, {axis}) : ops::diagonal(builder_, x, first, axis);
       labels.erase(labels.begin() + axis);
     }
     return {x, labels};
+  }
+
+  /// Gives each label one size. One that a matrix product sums over must have it already, since stretching
+  /// that axis would take a copy of the factor.
+  void align(std::vector<Operand>& operands, const Labels& output) {
+    const bool isElementwise = std::ranges::all_of(operands, [&](const Operand& operand) {
+      return std::ranges::is_permutation(operand.labels, operands.front().labels);
+    });
+    const auto broadcasts = [&](int64_t label) { return isElementwise || holds(output, label); };
+    for (const auto& [x, labels] : operands) {
+      for (size_t axis = 0; axis < labels.size(); ++axis) {
+        sym::Expr& known = sizes_.try_emplace(labels[axis], x->type.shape[axis]).first->second;
+        if (broadcasts(labels[axis])) known = commonSizeOfFactors(context_, known, x->type.shape[axis]);
+      }
+    }
+    for (auto& [x, labels] : operands) {
+      ir::Shape shape = x->type.shape;
+      for (size_t axis = 0; axis < labels.size(); ++axis) {
+        if (broadcasts(labels[axis])) shape[axis] = sizes_.at(labels[axis]);
+      }
+      x = stretchFactor(context_, x, shape);
+      for (size_t axis = 0; axis < labels.size(); ++axis) {
+        context_.requireEqual(sizes_.at(labels[axis]), x->type.shape[axis],
+                              "gives one name to axes of sizes {} and {}");
+      }
+    }
   }
 
   ir::Shape sizesOf(const Labels& labels) const {

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "frontend/onnx/broadcasting.h"
 #include "frontend/onnx/operators.h"
 #include "ops/algebra/matmul.h"
 #include "ops/common/constants.h"
@@ -33,10 +34,15 @@ ir::Value gemm(Context& context) {
   const ir::Value b = ops::cast(builder, transposeIf(context, "transB", context.ofRank(1, 2)), working);
   ir::Value result = scaled(ops::matmul(builder, a, b), alpha);
   if (beta != 0) {
-    const ir::Value sum = ops::add(builder, result, scaled(context[2], beta));
+    const ir::Value bias = stretchTo(context, context[2], result->type.shape);
+    const ir::Value sum = ops::add(builder, result, scaled(bias, beta));
     result = sum->type == result->type ? sum : ops::broadcastTo(builder, sum, result->type.shape);
   }
   return ops::cast(builder, result, dtype);
+}
+
+ir::Value matMul(Context& context) {
+  return context.builder.add(ops::kMatMul, alignFactors(context, context[0], context[1]));
 }
 
 ir::Value groupedMatMul(Context& context) {
@@ -59,7 +65,7 @@ Converters linearConverters() {
   return {
       {"Gemm", gemm},
       {"GroupedMatMul", groupedMatMul},
-      {"MatMul", [](Context& context) { return ops::matmul(context.builder, context[0], context[1]); }},
+      {"MatMul", matMul},
   };
 }
 

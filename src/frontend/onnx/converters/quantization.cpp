@@ -1,3 +1,4 @@
+#include "frontend/onnx/broadcasting.h"
 #include "frontend/onnx/narrow_types.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/window_attributes.h"
@@ -130,9 +131,10 @@ ir::Value matrixParameter(Context& context, size_t slot, size_t operand, int64_t
 }
 
 ir::Value integerMatMul(Context& context, Slots a, Slots b) {
-  const ops::Quantized left = operand(context[a.data], matrixParameter(context, a.zero, a.data, -2));
+  const ir::Values factors = alignFactors(context, context[a.data], context[b.data]);
+  const ops::Quantized left = operand(factors[0], matrixParameter(context, a.zero, a.data, -2));
   return ops::centeredMatMul(context.builder, left,
-                             operand(context[b.data], matrixParameter(context, b.zero, b.data, -1)));
+                             operand(factors[1], matrixParameter(context, b.zero, b.data, -1)));
 }
 
 /// Quantises sums of products by inputs 6 and 7, given the scales of the two factors.

@@ -97,7 +97,6 @@ _BUILT_IN: dict[str, Callable[..., Any]] = {
     "aten::str": str,
     "aten::update": lambda table, more: table.update(more),
     "aten::is_grad_enabled": lambda: False,
-    "aten::set_grad_enabled": lambda _: None,
     "aten::_set_item": operator.setitem,
     "aten::append": lambda items, item: items.append(item),
     "aten::len": lambda items: items.shape[0] if isinstance(items, torch.Tensor) else len(items),

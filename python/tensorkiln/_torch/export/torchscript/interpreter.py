@@ -10,6 +10,8 @@ import torch
 from torch.fx.traceback import annotate
 
 from ...._support.errors import Error, ModelError
+from ...gradients import STOPPED
+from ..autograd import CURRENT_RULE
 from . import calls, control
 from .objects import Submodule
 
@@ -19,6 +21,7 @@ class Interpreter:
 
     def __init__(self, values: dict[int, Any] | None = None, given: Set[int] = frozenset()) -> None:
         self.values, self._given = values or {}, given
+        self._rules_before: list[str | None] = []
 
     def run(self, block: Any, arguments: Sequence[Any]) -> list[Any]:
         self._assign(block.inputs(), arguments)
@@ -44,6 +47,14 @@ class Interpreter:
     def _assign(self, names: Any, values: Sequence[Any]) -> None:
         self.values.update(zip((name.unique() for name in names), values, strict=False))
 
+    def _switch_gradients(self, node: Any, is_enabled: bool) -> None:
+        """A script reads the mode as off, so one that is not a constant restores the one before."""
+        if node.input().node().kind() == "prim::Constant":
+            self._rules_before.append(CURRENT_RULE.get())
+            CURRENT_RULE.set(None if is_enabled else STOPPED)
+        elif self._rules_before:
+            CURRENT_RULE.set(self._rules_before.pop())
+
     def _execute(self, node: Any, inputs: list[Any]) -> Sequence[Any]:
         match node.kind():
             case "prim::Constant":
@@ -65,6 +76,9 @@ class Interpreter:
                 return control.branch(self, node, inputs[0])
             case "prim::Loop":
                 return control.loop(self, node, *inputs)
+            case "aten::set_grad_enabled":
+                self._switch_gradients(node, inputs[0])
+                return []
             case "prim::RaiseException":
                 raise ModelError(f"the TorchScript model raises an exception: {inputs[0]}")
         with annotate({"module_path": calls.module_path(node)}):

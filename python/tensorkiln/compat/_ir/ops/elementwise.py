@@ -13,6 +13,9 @@ from ..operators import operator
 from ..types import dtype_name
 from .rounding import round_away, round_towards_zero
 
+BROADCASTING = {"where"}
+"""The names of the operators whose operands broadcast against one another."""
+
 
 def _unary(name: str, function: Callable[[Value], Value]) -> Callable[..., Any]:
     def apply(data: Value) -> Value:
@@ -28,6 +31,7 @@ def _binary(name: str, function: Callable[[Value, Value], Value]) -> Callable[..
             raise TypeError(f"the data types {lhs.dtype} and {rhs.dtype} do not match")
         return function(lhs, rhs)
 
+    BROADCASTING.add(name)
     apply.__name__ = apply.__qualname__ = name
     return operator()(apply)
 

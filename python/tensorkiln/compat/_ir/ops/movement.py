@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorkiln import Builder, Value, ops
 
+from ..broadcasting import stretch_to
 from ..expr import Attrs
 from ..operators import operator
 from .arguments import axis_of, relayout, scalar, sequence
@@ -137,13 +138,13 @@ def _slice_of_size(start: Any, size: Any, extent: Any) -> slice:
 
 
 @operator()
-def broadcast_to(data: Value, shape: Any) -> Value:
-    return ops.broadcast_to(data, sequence(shape))
+def broadcast_to(builder: Builder, data: Value, shape: Any) -> Value:
+    return stretch_to(builder, data, sequence(shape))
 
 
 @operator()
-def broadcast_to_like(data: Value, broadcast_type: Value) -> Value:
-    return ops.broadcast_to(data, broadcast_type.shape)
+def broadcast_to_like(builder: Builder, data: Value, broadcast_type: Value) -> Value:
+    return stretch_to(builder, data, broadcast_type.shape)
 
 
 @operator()

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontend/onnx/broadcasting.h"
 #include "frontend/onnx/converters/microsoft/forms.h"
 #include "ops/algebra/matmul.h"
 #include "ops/common/constants.h"
@@ -36,7 +37,7 @@ ir::Value fusedMatMul(Context& context) {
     return std::ranges::is_sorted(order) ? x : ops::transpose(builder, x, order);
   };
   const ir::Value a = factor(0, "transBatchA", "transA");
-  ir::Value product = ops::matmul(builder, a, factor(1, "transBatchB", "transB"));
+  ir::Value product = builder.add(ops::kMatMul, alignFactors(context, a, factor(1, "transBatchB", "transB")));
   const double alpha = context.real("alpha", 1);
   if (alpha == 1) return product;
   const ir::Value wide = inWorkingType(context, product);

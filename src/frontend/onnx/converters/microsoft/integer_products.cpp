@@ -1,3 +1,4 @@
+#include "frontend/onnx/broadcasting.h"
 #include "frontend/onnx/converters/microsoft/forms.h"
 #include "ops/algebra/matmul.h"
 #include "ops/common/constants.h"
@@ -24,7 +25,8 @@ ir::Value matMulInteger16(Context& context) {
   const bool isEitherSigned = isSigned(context[0]->type.dtype) || isSigned(context[1]->type.dtype);
   const DType dtype = isEitherSigned ? DType::I32 : DType::U32;
   const ir::Value a = ops::cast(context.builder, context[0], dtype);
-  return ops::matmul(context.builder, a, ops::cast(context.builder, context[1], dtype));
+  const ir::Value b = ops::cast(context.builder, context[1], dtype);
+  return context.builder.add(ops::kMatMul, alignFactors(context, a, b));
 }
 
 ir::Value quantizedGemm(Context& context) {
