@@ -18,6 +18,7 @@
 #include "passes/options.h"
 #include "passes/weights/pack_weights.h"
 #include "schedule/cpu/attention/attention.h"
+#include "schedule/gpu/attention/attention.h"
 #include "support/progress.h"
 
 namespace kiln::driver {
@@ -45,10 +46,13 @@ ir::Module widenDenseLayers(const ir::Module& module) {
   return passes::combineParallelDense(module, /*leastBranches=*/2, /*toBatch=*/false);
 }
 
-ir::Module expandAttention(const ir::Module& module) {
-  return passes::expandCompositesIf(module, [](const ir::Node& node) { return node.is(ops::kAttention); });
+ir::Module expandAttentionForGpus(const ir::Module& module) {
+  return passes::expandCompositesIf(module, [](const ir::Node& node) {
+    return node.is(ops::kAttention) && !schedule::gpu::hasAttentionSchedule(node);
+  });
 }
 
+/// What a GPU has no schedule for is expanded by now, and a CPU has one for the rest.
 ir::Module expandUnscheduled(const ir::Module& module) {
   return passes::expandCompositesIf(module, [](const ir::Node& node) {
     return !node.is(ops::kAttention) || !schedule::cpu::hasAttentionSchedule(node);
@@ -61,8 +65,6 @@ constexpr std::array kPipeline{
     Stage{"widen_intermediates", kAlways, eval::widenIntermediates, Devices::Cpus},
     Stage{"widen_statistics", kAlways, eval::widenStatistics, Devices::Gpus},
     Stage{"resolve_functions", kAlways, passes::resolveFunctions},
-    // A GPU fuses the steps of the formula, whose products the stages below must see.
-    Stage{"expand_attention", kAlways, expandAttention, Devices::Gpus},
     // Before all that folds constants, which would widen the scales and small matrices.
     Stage{"pack_weights", 1, passes::packBlockedWeights},
     Stage{"fake_quantization_to_integer", 3},
@@ -72,7 +74,10 @@ constexpr std::array kPipeline{
     Stage{"fold_constant", 1},
     Stage{"simplify_expr", 2},
     Stage{"eliminate_common_subexpr", 2},
-    Stage{"find_attention", 2, passes::findAttention, Devices::Cpus},
+    Stage{"find_attention", 2, passes::findAttention},
+    // Tensor cores need the formula's 16-bit factors as they were before it widened them.
+    Stage{"expand_attention", kAlways, expandAttentionForGpus, Devices::Gpus},
+    Stage{"narrow_factors", 1, passes::narrowFactors, Devices::Gpus},
     Stage{"fold_explicit_padding", 2},
     Stage{"fold_scale_axis", kOnRequest},
     Stage{"combine_parallel_dense", 3, widenDenseLayers, Devices::Gpus},

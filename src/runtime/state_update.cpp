@@ -18,13 +18,20 @@ constexpr int64_t kOpenSize = -1;
 /// cache lines, and in different sets.
 constexpr int64_t kShortPositionBytes = 1024;
 constexpr int64_t kPositionsInStep = 16;
+/// To move a piece costs a GPU an allocation and a wait, however small it is. So it is given at least this
+/// many spare positions, or bytes if those are fewer.
+constexpr int64_t kLeastSparePositions = 512;
+constexpr int64_t kLeastSpareBytes = 1 << 20;
 
 /// The host's spare room is free until it is written, and a GPU's is not.
 int64_t capacityFor(const Piece& piece, int64_t needed, const Device& device) {
   Tensor::Dims shape = piece.shape;
   shape[piece.spareAxis] = needed;
-  if (checkedByteCount(piece.dtype, shape) == 0) return needed;
-  const int64_t wanted = needed + (device.facts().kind == DeviceKind::Cpu ? needed : needed / 4);
+  const int64_t bytes = checkedByteCount(piece.dtype, shape);
+  if (bytes == 0) return needed;
+  const int64_t leastSpare = std::min(kLeastSparePositions, kLeastSpareBytes / (bytes / needed));
+  const int64_t wanted =
+      needed + (device.facts().kind == DeviceKind::Cpu ? needed : std::max(needed / 4, leastSpare));
   shape.erase(shape.begin(), shape.begin() + piece.spareAxis + 1);
   if (checkedByteCount(piece.dtype, shape) >= kShortPositionBytes) return wanted;
   return roundUp(wanted, 2 * kPositionsInStep) + kPositionsInStep;

@@ -20,6 +20,7 @@ os.environ["KILN_TEST_SEED"] = str(SEED)
 # The importer's tests of files, damage and batch sizes do not depend on the target.
 OPERATOR_SUITES = re.compile(
     r"onnx_import\.test_(?!files|damage|batch|unknown).*|pytorch\.test_operators|building\.test_(operators|control)"
+    r"|schedules\.test_attention"
 )
 ON_GPU_ONE_IN = 67
 
@@ -28,6 +29,7 @@ ON_GPU_ONE_IN = 67
 def default_target(request, monkeypatch):
     if hasattr(request, "param"):
         monkeypatch.setitem(kiln.compile.__kwdefaults__, "target", request.param)
+    return getattr(request, "param", "cpu")
 
 
 def pytest_generate_tests(metafunc):

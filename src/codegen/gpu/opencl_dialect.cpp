@@ -23,7 +23,8 @@ TYPES(f64, double)
 #define RECORD_FAULT(number) atomic_min(fault, faultBase + number)
 #define PREFETCH(address)
 #define DIVIDE_QUICKLY(a, b) (a / b)
-#define MAX_QUICKLY fmax
+// With fmax, PoCL 3.1 can make a chain of maxima depend on what was on its stack.
+#define MAX_QUICKLY(a, b) (b > a || a != a ? b : a)
 #define POWER_OF_TWO_QUICKLY exp2
 #define bits_of_f32(x) as_uint(x)
 #define f32_of_bits(x) as_float((u32)(x))

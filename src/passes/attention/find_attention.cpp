@@ -61,8 +61,13 @@ struct Scoring {
 
 bool multipliesMatrices(const Node& node) {
   const bool isProduct = node.is(ops::kMatMul) || node.is(ops::kWideningMatMul) || node.is(ops::kMixedMatMul);
-  return isProduct && node.outputs[0]->type.dtype == DType::F32 && node.inputs[0]->type.rank() >= 2 &&
-         node.inputs[1]->type.rank() >= 2;
+  return isProduct && ops::workingType(node.outputs[0]->type.dtype) == DType::F32 &&
+         node.inputs[0]->type.rank() >= 2 && node.inputs[1]->type.rank() >= 2;
+}
+
+bool widensHalves(const Node& node) {
+  return node.is(ops::kCast) && node.outputs[0]->type.dtype == DType::F32 &&
+         ops::workingType(node.inputs[0]->type.dtype) == DType::F32;
 }
 
 bool isSoftmaxOfRows(const Node& node) {
@@ -87,16 +92,22 @@ class AttentionMatcher {
     const Shape leading = leadingOf(mixing.outputs[0]->type.shape);
     if (leadingOf(mixing.inputs[0]->type.shape) != leading) return std::nullopt;
     const Node* softmax = skipReshapes(mixing.inputs[0]);
+    // With 16-bit operands, the operator rounds its weights too.
+    const DType dtype = mixing.outputs[0]->type.dtype;
+    if (dtype != DType::F32 && softmax != nullptr && softmax->is(ops::kCast) &&
+        softmax->inputs[0]->type.dtype == DType::F32)
+      softmax = skipReshapes(softmax->inputs[0]);
     const bool isGuarded = softmax != nullptr && softmax->is(ops::kSelect);
     if (isGuarded) softmax = skipNanGuard(*softmax);
     if (softmax == nullptr || !isSoftmaxOfRows(*softmax)) return std::nullopt;
     const auto scoring = matchScoring(producerOf(softmax->inputs[0]), 0);
     if (!scoring || scoring->awaitsCap || !scoring->transposedKeys.isPerBatch() ||
-        !Framed{mixing.inputs[1], leading}.isPerBatch()) {
+        !Framed{mixing.inputs[1], leading}.isPerBatch() ||
+        (dtype != DType::F32 && scoring->queries.tensor->type.dtype != dtype)) {
       return std::nullopt;
     }
     return assemble({.guard = isGuarded ? Attention::Guard::Nan : Attention::Guard::None}, *scoring,
-                    {mixing.inputs[1], leading});
+                    {mixing.inputs[1], leading}, dtype);
   }
 
  private:
@@ -132,7 +143,8 @@ class AttentionMatcher {
       const Shape leading = leadingOf(node->outputs[0]->type.shape);
       return Scoring{{node->inputs[0], leading}, {node->inputs[1], leading}};
     }
-    if (regroupsMatrices(*node)) return matchScoring(producerOf(node->inputs[0]), steps + 1);
+    if (regroupsMatrices(*node) || widensHalves(*node))
+      return matchScoring(producerOf(node->inputs[0]), steps + 1);
     if (!node->is(Trait::Elementwise)) return std::nullopt;
     for (size_t i = 0; i < node->inputs.size(); ++i) {
       if (node->inputs[i]->type != node->outputs[0]->type) continue;
@@ -172,7 +184,8 @@ class AttentionMatcher {
     return std::isnormal(static_cast<float>(s.scale));
   }
 
-  std::pair<Attention, Values> assemble(Attention attention, const Scoring& s, const Framed& values) {
+  std::pair<Attention, Values> assemble(Attention attention, const Scoring& s, const Framed& values,
+                                        DType dtype) {
     // Where the leading axes are split furthest, masks broadcast without a copy.
     Shape frame = s.queries.leading.empty() ? Shape{1} : s.queries.leading;
     std::vector<Framed> masks = s.addends;
@@ -182,7 +195,7 @@ class AttentionMatcher {
     const Value transposed = s.transposedKeys.in(b_, frame, false);
     Integers swapped = axisRange(0, transposed->type.rank());
     std::swap(swapped.rbegin()[0], swapped.rbegin()[1]);
-    attention.queries = ops::cast(b_, s.queries.in(b_, frame, false), DType::F32);
+    attention.queries = ops::cast(b_, s.queries.in(b_, frame, false), dtype);
     attention.keys = ops::transpose(b_, transposed, swapped);
     attention.values = values.in(b_, frame, false);
     attention.scale = s.scale;

@@ -212,9 +212,10 @@ bool placeMasks(Builder& builder, ops::Attention& attention, const Values& adden
   }
   if (!isWindow(reader.visibility())) return placeMasks(builder, attention, addends, known, false);
 
+  const auto widened = [&](const Value& x) { return ops::cast(builder, x, ops::workingType(x->type.dtype)); };
   Value bias;
   for (const Value& addend : biases) {
-    const Value sum = bias ? ops::add(builder, bias, addend) : addend;
+    const Value sum = bias ? ops::add(builder, widened(bias), widened(addend)) : addend;
     const sym::Expr count = sum->type.elementCount();
     if (count != addend->type.elementCount() && count != bias->type.elementCount()) return false;
     bias = sum;

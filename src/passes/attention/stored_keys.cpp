@@ -32,17 +32,39 @@ Value beforeWidening(Builder& builder, const Value& tensor) {
   });
 }
 
+/// The position of the operand, if the node scales it down by a moderate constant.
+std::optional<size_t> scaledOperandOf(const Builder& builder, const Node& node) {
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const auto factor = factorOf(builder, node, i);
+    if (factor && std::abs(*factor) <= 1 && std::abs(*factor) >= 0x1p-8) return i;
+  }
+  return std::nullopt;
+}
+
 void moveScaleToQueries(Builder& builder, ops::Attention& attention) {
   if (attention.queries->type.dtype != DType::F32 || attention.keys->type.dtype != DType::F32) return;
   attention.keys = beforeStep(builder, attention.keys, [&](const Node& node) -> Value {
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const auto factor = factorOf(builder, node, i);
-      if (!factor || std::abs(*factor) > 1 || std::abs(*factor) < 0x1p-8) continue;
-      attention.queries = ops::mul(builder, attention.queries, ops::scalar(DType::F32, *factor));
-      return node.inputs[i];
-    }
-    return nullptr;
+    const auto position = scaledOperandOf(builder, node);
+    if (!position) return nullptr;
+    const Value factor = ops::scalar(DType::F32, *factorOf(builder, node, *position));
+    attention.queries = ops::mul(builder, attention.queries, factor);
+    return node.inputs[*position];
   });
+}
+
+/// Products of float16 cannot overflow their float32 sums, so the scores may as well take a factor of either.
+void moveScalesToScores(Builder& builder, ops::Attention& attention) {
+  if (!attention.scale || attention.queries->type.dtype != DType::F16 ||
+      attention.keys->type.dtype != DType::F16)
+    return;
+  for (Value* operand : {&attention.queries, &attention.keys}) {
+    *operand = beforeStep(builder, *operand, [&](const Node& node) -> Value {
+      const auto position = scaledOperandOf(builder, node);
+      if (!position) return nullptr;
+      *attention.scale *= *factorOf(builder, node, *position);
+      return node.inputs[*position];
+    });
+  }
 }
 
 /// The tensors of which this one repeats each head, by how often.
@@ -70,6 +92,7 @@ std::map<int64_t, Value> findUnrepeated(const Builder& builder, const Value& ten
 
 void readKeysAsStored(Builder& builder, ops::Attention& attention) {
   moveScaleToQueries(builder, attention);
+  moveScalesToScores(builder, attention);
   attention.keys = beforeWidening(builder, attention.keys);
   attention.values = beforeWidening(builder, attention.values);
   const auto values = findUnrepeated(builder, attention.values);

@@ -2,9 +2,11 @@
 #include <unordered_set>
 
 #include "ir/structure.h"
+#include "ops/layers/attention.h"
 #include "schedule/derived.h"
 #include "schedule/estimate.h"
-#include "schedule/gpu/attention.h"
+#include "schedule/gpu/attention/attention.h"
+#include "schedule/gpu/chain.h"
 #include "schedule/gpu/schedules.h"
 #include "schedule/gpu/space.h"
 
@@ -43,34 +45,75 @@ std::vector<std::optional<size_t>> findSoleReaders(const Plan& plan, const std::
   return readers;
 }
 
+/// Which steps write each storage. State is updated in place, so what a step reads may not last.
+class StorageWriters {
+ public:
+  StorageWriters(const Layouts& layouts, const std::vector<Step>& steps) : layouts_(layouts) {
+    for (size_t i = 0; i < steps.size(); ++i) {
+      const auto* group = std::get_if<Group>(&steps[i]);
+      for (const ir::Value& result :
+           group != nullptr ? ir::Values{group->result} : std::get<Unfused>(steps[i]).node->outputs)
+        steps_[layouts[result].storage].push_back(i);
+    }
+  }
+
+  /// Whether the group of step `own` would read the same in the place of step `later`.
+  bool mayPostpone(const Group& group, size_t own, size_t later) const {
+    bool lasts = true;
+    visit(group.body, [&](const ir::Scalar& node) {
+      const auto found = node->tensor ? steps_.find(layouts_[node->tensor].storage) : steps_.end();
+      if (found == steps_.end()) return;
+      const auto next = std::ranges::upper_bound(found->second, own);
+      lasts = lasts && (next == found->second.end() || *next > later);
+    });
+    return lasts;
+  }
+
+ private:
+  const Layouts& layouts_;
+  std::unordered_map<ir::Value, std::vector<size_t>> steps_;
+};
+
+void scheduleUnfused(Plan& plan, const Unfused& step, Receiver& receiver) {
+  if (isStructural(*step.node->op)) {
+    receiver.takeStructural(step);
+  } else if (step.node->is(ops::kAttention)) {
+    scheduleAttention(plan, *step.node);
+  } else {
+    scheduleRoutine(plan, *step.node);
+  }
+}
+
 void scheduleSteps(Plan& plan, const std::vector<Step>& given, bool fuse, Receiver& receiver) {
   std::vector<Step> steps = given;
   const auto readers = findSoleReaders(plan, steps);
   const auto bundles = findBundles(plan, steps, fuse);
-  // An attention runs in the place of its last group.
-  std::unordered_map<size_t, Attention> attentions;
+  const StorageWriters writers(plan.layouts, steps);
+  // A chain runs in the place of its last group.
+  std::unordered_map<size_t, Chain> chains;
   std::unordered_set<size_t> postponed;
   for (size_t i = 0; i < steps.size(); ++i) {
     if (postponed.contains(i)) continue;
-    if (const auto found = attentions.find(i); found != attentions.end()) {
-      scheduleAttention(plan, found->second);
+    if (const auto found = chains.find(i); found != chains.end()) {
+      scheduleChain(plan, found->second);
     } else if (const auto* unfused = std::get_if<Unfused>(&steps[i])) {
-      isStructural(*unfused->node->op) ? receiver.takeStructural(*unfused)
-                                       : scheduleRoutine(plan, *unfused->node);
+      scheduleUnfused(plan, *unfused, receiver);
     } else if (const auto& group = std::get<Group>(steps[i]); isPackedProduct(group)) {
       if (bundles.contains(group.result)) scheduleBundle(plan, bundles.at(group.result));
     } else if (!deferToLoad(plan, group)) {
       const auto second = fuse && group.anchorOrder ? readers[i] : std::nullopt;
       const auto third = second ? readers[*second] : std::nullopt;
-      if (third && !postponed.contains(*second) && !attentions.contains(*third)) {
-        Attention attention{group, std::get<Group>(steps[*second]), std::get<Group>(steps[*third])};
-        if (canFuse(plan, attention)) {
-          attentions.emplace(*third, std::move(attention));
+      if (third && !postponed.contains(*second) && !chains.contains(*third)) {
+        Chain chain{group, std::get<Group>(steps[*second]), std::get<Group>(steps[*third])};
+        if (canFuse(plan, chain) && writers.mayPostpone(group, i, *third) &&
+            writers.mayPostpone(chain.weights, *second, *third)) {
+          chains.emplace(*third, std::move(chain));
           postponed.insert(*second);
           continue;
         }
       }
-      const bool isFree = second && !postponed.contains(*second) && !attentions.contains(*second);
+      const bool isFree = second && !postponed.contains(*second) && !chains.contains(*second) &&
+                          writers.mayPostpone(group, i, *second);
       scheduleGroup(plan, group, isFree ? &std::get<Group>(steps[*second]) : nullptr);
     }
     receiver.takeLaunches();

@@ -213,18 +213,23 @@ def convolution_in_float16(g):
     return [g.conv(g.transpose(g.input((1, 5, 6, 8), "float16"), (0, 3, 1, 2)), 16, 3)]
 
 
-@case("attention f32 2 of 19x23x8 ")
+@case(r"causal attention \[19, 23, 8\] x 2 as f32 ")
 def masked_attention(g):
     return [attend(g, 1, 2, 19, 23, 8, [g.input((1, 1, 1, 23)), causal_mask(g, 19, 23)])]
 
 
-@case("attention f32 35x7x8 ")
-def attention_over_few_keys(g):
+@case(r"attention \[2, 1100, 8\] x 1 .* in pieces", "pieces of attention joined")
+def attention_in_pieces(g):
+    return [attend(g, 1, 1, 2, 1100, 8)]
+
+
+@case("chain f32 35x7x8 ")
+def chain_over_few_keys(g):
     """A chunk has fewer vectors than the block has threads."""
-    return [g.matmul(g.op("Softmax", g.matmul(g.input((35, 8)), g.input((8, 7)))), g.input((7, 48)))]
+    return [g.matmul(g.op("LogSoftmax", g.matmul(g.input((35, 8)), g.input((8, 7)))), g.input((7, 48)))]
 
 
-@case("attention f16 17x21x16 ")
+@case(r"attention \[17, 21, 16\] x 1 as f16 ")
 def attention_in_float16(g):
     queries, keys, values = (g.input((length, 16), "float16", 0.5) for length in (17, 21, 21))
     return [g.matmul(g.op("Softmax", g.matmul(queries, g.transpose(keys, (1, 0)))), values)]
@@ -270,4 +275,4 @@ def symbolic_sizes(g):
     return [g.op("Softmax", g.matmul(g.input((rows, depth)), g.input((depth, columns))))]
 
 
-TILED = [name for name in CASES if CASES[name].patterns[0].startswith(("contraction", "attention"))]
+TILED = [name for name in CASES if CASES[name].patterns[0].startswith(("contraction", "attention", "chain"))]

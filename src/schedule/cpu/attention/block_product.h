@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedule/cpu/attention/head.h"
+#include "schedule/cpu/attention/ranges.h"
 #include "schedule/cpu/encoded_product.h"
 
 namespace kiln::schedule::cpu {

@@ -153,8 +153,9 @@ class PanelWriter {
     const Value weights =
         p_.unit.encoding ? w_.reserveScratch(p_.unit.word, mixing.panelDepth() * p_.shape.width()) : scores_;
     const auto next = [&](const ir::Scalar& element, const sym::Expr& feature) {
-      return head_.keyCount() == keys.count ? Prefetch()
-                                            : head_.sourceFrom(element, feature, keys.first + p_.blockKeys);
+      return head_.keyCount() == keys.count
+                 ? Prefetch()
+                 : sourceFrom(w_, head_, element, feature, keys.first + p_.blockKeys);
     };
     const Prefetch nextKeys = next(head_.ofKeys, head_.keyFeature);
     const Prefetch nextValues = next(head_.ofValues, head_.valueFeature);

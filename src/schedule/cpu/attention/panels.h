@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedule/cpu/attention/head.h"
+#include "schedule/cpu/attention/ranges.h"
 
 namespace kiln::schedule::cpu {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedule/cpu/attention/head.h"
+#include "schedule/cpu/attention/ranges.h"
 
 // A few rows against many keys, as in a decoding step. The heads alone would be too few tasks, so the keys
 // are cut into pieces of a fixed length, which keeps the result the same for any number of threads.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "ops/elementwise/elementwise.h"
 #include "schedule/cpu/attention/attention.h"
 #include "schedule/cpu/attention/pieces.h"
 #include "schedule/estimate.h"
@@ -87,18 +86,7 @@ AttentionPlan forFewRows(AttentionPlan p, int64_t mostRows) {
 
 }  // namespace
 
-bool hasAttentionSchedule(const ir::Node& node) {
-  const auto op = ops::Attention::of(node);
-  const auto fits = [](const ir::Value& x) {
-    const int64_t features = x->type.shape.back().constant().value_or(0);
-    return ops::workingType(x->type.dtype) == DType::F32 && features > 0 && features <= kMostFeatures;
-  };
-  const auto isNear = [&](std::optional<int64_t> distance) {
-    return !op.offset || distance <= kFarthestPlace / 2;
-  };
-  return isNear(op.before) && isNear(op.after) && fits(op.queries) && fits(op.keys) && fits(op.values) &&
-         op.groupSize().isConstant() && node.outputs[0]->type.elementCount() != 0 && op.keyCount() != 0;
-}
+bool hasAttentionSchedule(const ir::Node& node) { return isAttentionWithin(node, kMostFeatures); }
 
 bool AttentionPlan::maySkipBlocks() const {
   return method == Method::Panels && (op.mask || op.bias || op.hasWindow()) && op.hidden <= 0 &&
@@ -106,21 +94,14 @@ bool AttentionPlan::maySkipBlocks() const {
 }
 
 std::string AttentionPlan::toString() const {
-  const std::string sizes = fmt::format("{}attention [{}, {}, {}] x {}", op.after == 0 ? "causal " : "", rows,
-                                        op.keyCount(), keyFeatures, sym::product(heads));
+  const std::string sizes = describeSizes();
   if (method != Method::Panels) return sizes + (method == Method::Rows ? " by rows" : " by rows in pieces");
   return fmt::format("{} in blocks of {}x{}{}", sizes, bandRows, blockKeys, unit.suffix());
 }
 
 std::vector<AttentionPlan> planAttention(Plan& plan, const ir::Node& node) {
-  AttentionPlan p{.op = ops::Attention::of(node), .results = node.outputs, .unit = plainUnit(DType::F32)};
-  const ir::Shape& keys = p.op.keys->type.shape;
-  p.heads.assign(keys.begin(), keys.end() - 2);
-  p.group = p.op.groupSize().offset();
-  p.rows = p.op.queryCount() * p.group;
-  p.keyFeatures = keys.back().offset();
-  p.valueFeatures = p.op.values->type.shape.back().offset();
-  p.scale = p.op.scale.value_or(1 / std::sqrt(static_cast<double>(p.keyFeatures)));
+  AttentionPlan p(node);
+  p.unit = plainUnit(DType::F32);
 
   const int lanes = plan.machine.lanes(DType::F32);
   // One query of each head is few however many heads share their keys.

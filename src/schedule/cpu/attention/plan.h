@@ -1,27 +1,15 @@
 #pragma once
 
-#include "ops/layers/attention.h"
+#include "schedule/attention/problem.h"
 #include "schedule/cpu/tile.h"
 
 namespace kiln::schedule::cpu {
 
-/// An offset is held to this, which no tensor in memory comes near, so that no place overflows.
-constexpr int64_t kFarthestPlace = sym::kMaxSize / 4;
-
 /// How an attention is to run. attention.h draws the loops.
-struct AttentionPlan {
+struct AttentionPlan : AttentionProblem {
   enum class Method : uint8_t { Panels, Rows, Pieces };
 
-  ops::Attention op;
-  ir::Values results;
-  /// The batch axes, and the heads of the keys.
-  ir::Shape heads;
-  /// The rows of a head of the keys, which has `group` of them for each query.
-  sym::Expr rows;
-  int64_t group = 1;
-  int64_t keyFeatures = 0;
-  int64_t valueFeatures = 0;
-  double scale = 1;
+  using AttentionProblem::AttentionProblem;
 
   /// Positive for the runs that this plan serves.
   sym::Expr condition = 1;
@@ -33,7 +21,6 @@ struct AttentionPlan {
   /// Outside panels, the rows that share one pass over the keys.
   int64_t rowsTogether = 1;
 
-  sym::Expr flops() const { return sym::product(op.scoreShape()) * (keyFeatures + valueFeatures) * 2; }
   bool maySkipBlocks() const;
   std::string toString() const;
 };

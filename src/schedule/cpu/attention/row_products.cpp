@@ -40,7 +40,7 @@ RowProducts::RowProducts(KernelWriter& writer, const AttentionPlan& plan, const 
 
 Prefetch RowProducts::ahead(const ir::Scalar& element, const sym::Expr& feature,
                             const sym::Expr& firstKey) const {
-  Prefetch source = runsSeldom_ ? Prefetch() : head_.sourceFrom(element, feature, firstKey);
+  Prefetch source = runsSeldom_ ? Prefetch() : sourceFrom(w_, head_, element, feature, firstKey);
   source.perStep = source.rowLength;
   return source;
 }

@@ -8,11 +8,6 @@ namespace {
 using loop::Arithmetic;
 using loop::Value;
 
-/// The exponential of anything less is 0 in float32.
-constexpr double kVanishingScore = -110;
-/// For the rounding of a product, on any unit.
-constexpr double kReachMargin = 1.05;
-
 /// As integers, magnitudes keep their order and NaN comes last.
 ir::Scalar largestMagnitude(const ir::Scalar& element, const sym::Exprs& axes) {
   const ir::Scalar bits =

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedule/cpu/attention/head.h"
+#include "schedule/cpu/attention/ranges.h"
 
 // A block of keys may be left out if all its weights would be exactly 0 and all its values are finite. Any
 // score is within the head's *reach* of what the window, the mask and the bias add to it, which is at most

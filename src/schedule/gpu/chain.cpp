@@ -1,4 +1,4 @@
-#include "schedule/gpu/attention.h"
+#include "schedule/gpu/chain.h"
 
 #include <algorithm>
 
@@ -12,7 +12,7 @@
 namespace kiln::schedule::gpu {
 namespace {
 
-constexpr int64_t kAttentionThreads = 256;
+constexpr int64_t kChainThreads = 256;
 constexpr int64_t kBandRows = 16;
 /// What the smallest tilings of the two products need.
 constexpr int64_t kLeastTileBytes = 20 << 10;
@@ -67,34 +67,36 @@ int64_t pitchOf(const ir::Value& tensor) {
   return roundUp(std::min(sym::rangeOf(tensor->type.shape.back()).highest, kMostKeys), 2 * lanes) + lanes;
 }
 
-int64_t bandBytes(const Attention& attention) {
+int64_t bandBytes(const Chain& chain) {
   int64_t bytes = 0;
-  for (const ir::Value& tensor : {attention.scores.result, attention.weights.result})
+  for (const ir::Value& tensor : {chain.scores.result, chain.weights.result})
     bytes += roundUp(kBandRows * pitchOf(tensor) * byteSize(tensor->type.dtype), kCacheLineBytes);
   return bytes;
 }
 
-class AttentionWriter {
+class ChainWriter {
  public:
-  AttentionWriter(Plan& plan, const Attention& attention)
+  ChainWriter(Plan& plan, const Chain& chain)
       : plan_(plan),
         w_(plan),
-        a_(attention),
-        band_{kBandRows, kAttentionThreads, plan.machine.gpu->blockSharedBytes - bandBytes(attention)} {}
+        chain_(chain),
+        band_{kBandRows, kChainThreads, plan.machine.gpu->blockSharedBytes - bandBytes(chain)} {}
 
   void write() {
-    const ir::Shape& shape = a_.scores.result->type.shape;
+    const ir::Shape& shape = chain_.scores.result->type.shape;
     sym::Exprs counts(shape.begin(), shape.end() - 1);
     counts.back() = sym::ceilDiv(counts.back(), kBandRows);
     position_ = sym::unflatten(w_.startTasks(sym::product(counts)), counts);
     for (size_t i = 0; i < counts.size(); ++i) position_[i] = w_.let("band", position_[i], counts[i]);
     position_.back() *= kBandRows;
-    w_.startThreads(kAttentionThreads);
-    keepBand(a_.scores.result);
-    keepBand(a_.weights.result);
+    w_.startThreads(kChainThreads);
+    keepBand(chain_.scores.result);
+    keepBand(chain_.weights.result);
 
-    const Product scores = Product::of(plan_, a_.scores, *matchProduct(a_.scores, a_.scores.result, false));
-    Product mixture = Product::of(plan_, a_.mixture, *matchProduct(a_.mixture, a_.weights.result, true));
+    const Product scores =
+        Product::of(plan_, chain_.scores, *matchProduct(chain_.scores, chain_.scores.result, false));
+    Product mixture =
+        Product::of(plan_, chain_.mixture, *matchProduct(chain_.mixture, chain_.weights.result, true));
     mixture.left.contiguous = false;
     const Tiling first = tilingOf(scores);
     const Tiling second = tilingOf(mixture);
@@ -106,10 +108,10 @@ class AttentionWriter {
     writeProduct(mixture, second, mixture.left.factor.load->indices);
 
     std::vector<std::string> origins;
-    for (const Group* group : {&a_.scores, &a_.weights, &a_.mixture})
+    for (const Group* group : {&chain_.scores, &chain_.weights, &chain_.mixture})
       origins.insert(origins.end(), group->origins.begin(), group->origins.end());
-    w_.launch(fmt::format("attention {} in tiles {} and {}", scores.describe(), first.name(), second.name()),
-              std::move(origins), flopsOf(a_.scores) + flopsOf(a_.weights) + flopsOf(a_.mixture));
+    w_.launch(fmt::format("chain {} in tiles {} and {}", scores.describe(), first.name(), second.name()),
+              std::move(origins), flopsOf(chain_.scores) + flopsOf(chain_.weights) + flopsOf(chain_.mixture));
   }
 
  private:
@@ -151,9 +153,8 @@ class AttentionWriter {
   }
 
   void writeWeights() {
-    const Group& group = a_.weights;
-    const Team team{
-        .size = kAttentionThreads / kBandRows, .perBlock = kBandRows, .lanes = widestLanes(group)};
+    const Group& group = chain_.weights;
+    const Team team{.size = kChainThreads / kBandRows, .perBlock = kBandRows, .lanes = widestLanes(group)};
     const sym::Expr& query = group.axes[group.axes.size() - 2];
     const auto [row, valid] = clamp(w_, position_.back() + team.numberOf(w_.thread()), sym::extentOf(query));
     writeRow(w_, group, Rows::of(group), team, {scopeOf({}, group.axes).at(query, row), valid},
@@ -163,7 +164,7 @@ class AttentionWriter {
 
   Plan& plan_;
   KernelWriter w_;
-  const Attention& a_;
+  const Chain& chain_;
   Band band_;
   /// The block's leading indices, and its first query.
   sym::Exprs position_;
@@ -172,15 +173,15 @@ class AttentionWriter {
 
 }  // namespace
 
-bool canFuse(const Plan& plan, const Attention& attention) {
-  const ir::Value& scores = attention.scores.result;
-  const ir::Value& weights = attention.weights.result;
-  return scores->type.rank() >= 2 && scores->type.shape.back() != 0 &&
-         worksOnRows(attention.weights, scores) && countLoads(attention.mixture, weights) == 1 &&
-         matchProduct(attention.scores, scores, false) && matchProduct(attention.mixture, weights, true) &&
-         bandBytes(attention) + kLeastTileBytes <= plan.machine.gpu->blockSharedBytes;
+bool canFuse(const Plan& plan, const Chain& chain) {
+  const ir::Value& scores = chain.scores.result;
+  const ir::Value& weights = chain.weights.result;
+  return scores->type.rank() >= 2 && scores->type.shape.back() != 0 && worksOnRows(chain.weights, scores) &&
+         countLoads(chain.mixture, weights) == 1 && matchProduct(chain.scores, scores, false) &&
+         matchProduct(chain.mixture, weights, true) &&
+         bandBytes(chain) + kLeastTileBytes <= plan.machine.gpu->blockSharedBytes;
 }
 
-void scheduleAttention(Plan& plan, const Attention& attention) { AttentionWriter(plan, attention).write(); }
+void scheduleChain(Plan& plan, const Chain& chain) { ChainWriter(plan, chain).write(); }
 
 }  // namespace kiln::schedule::gpu

@@ -1,23 +1,13 @@
 #pragma once
 
-#include "schedule/cpu/attention/plan.h"
+#include "schedule/attention/problem.h"
 #include "schedule/emitter.h"
 
-namespace kiln::schedule::cpu {
-
-/// The positions [first, first + count) of an axis.
-struct AxisRange {
-  sym::Expr axis;
-  sym::Expr first;
-  sym::Expr count;
-
-  /// The last position stands in for those past the end.
-  sym::Expr at(const sym::Expr& i) const { return first + sym::min(i, count - 1); }
-};
+namespace kiln::schedule {
 
 /// One head of the keys and the rows that use it: their elements as float32, in terms of four axes.
 struct HeadElements {
-  explicit HeadElements(const AttentionPlan& plan);
+  explicit HeadElements(const AttentionProblem& problem);
 
   sym::Exprs headAxes;
   sym::Expr row;
@@ -40,13 +30,14 @@ struct HeadElements {
 /// The head that the running task works on.
 class Head : public HeadElements {
  public:
-  Head(KernelWriter& writer, const AttentionPlan& plan, const sym::Expr& number);
+  Head(KernelWriter& writer, const AttentionProblem& problem, const sym::Expr& number);
 
   const Emitter& scope() const { return scope_; }
   /// The keys that count.
   const sym::Expr& keyCount() const { return keyCount_; }
   /// The place among the keys of a row's query.
   sym::Expr placeOf(const sym::Expr& rowNumber) const { return offset_ + sym::floorDiv(rowNumber, p_.group); }
+  sym::Expr offsetOf(const ir::Scalar& element) const;
   /// Whether neighbours along the axis are neighbours in memory.
   bool runsAlong(const ir::Scalar& element, const sym::Expr& axis) const {
     return sym::strideOf(offsetOf(element), axis) == sym::Expr(1);
@@ -54,12 +45,12 @@ class Head : public HeadElements {
   /// The element may be null.
   bool differsByRow(const ir::Scalar& element) const { return element && dependsOn(offsetOf(element), row); }
 
-  /// The keys or the values from a key on, if each one's features lie side by side. `perStep` is left to set.
-  Prefetch sourceFrom(const ir::Scalar& element, const sym::Expr& feature, const sym::Expr& firstKey) const;
-
   /// Whether the window shows a key that is `lead` + `laneLead` after its query. Absent if there is no
   /// window.
   loop::Value isInWindow(const sym::Expr& lead, loop::Value laneLead) const;
+  /// The steps from a product to a score: scaling and capping it, and hiding it unless it is seen.
+  loop::Value scaled(loop::Value product) const;
+  loop::Value hiddenUnless(loop::Value isSeen, loop::Value score) const;
   /// A score from the product of a query and a key. The other values may be absent.
   loop::Value score(loop::Value product, loop::Value isInWindow, loop::Value mask, loop::Value bias) const;
 
@@ -71,22 +62,14 @@ class Head : public HeadElements {
   void storeLogSum(Emitter point, loop::Value highest, loop::Value total) const;
 
  private:
-  sym::Expr offsetOf(const ir::Scalar& element) const;
-
   KernelWriter& w_;
-  const AttentionPlan& p_;
+  const AttentionProblem& p_;
   Emitter scope_;
   sym::Expr keyCount_;
   sym::Expr offset_;
 };
 
-/// The greater, for a `second` that is not NaN. It is one instruction.
-loop::Value higher(loop::Builder& builder, loop::Value first, loop::Value second);
+/// The load that an element of a head is cast from.
+const ir::Scalar& loadOf(const ir::Scalar& element);
 
-/// Writes to[o * pitch + i] = element at outer.at(o) and inner.at(i), loading along the outer axis. It writes
-/// whole squares: `vectors` along the inner axis, and up to a vector's lanes past the outer one's end.
-void copyTransposed(KernelWriter& writer, const Emitter& scope, const ir::Scalar& element,
-                    const AxisRange& outer, const AxisRange& inner, const sym::Expr& vectors, loop::Value to,
-                    int64_t pitch);
-
-}  // namespace kiln::schedule::cpu
+}  // namespace kiln::schedule
