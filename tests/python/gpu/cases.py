@@ -182,7 +182,9 @@ def signed(g, shape):
 
 @case("contraction u8 19x24x112 ")
 def matmul_of_bytes(g):
-    return [g.op("MatMulInteger", unsigned(g, (19, 112)), signed(g, (112, 24)), shape=(19, 24), dtype="int32")]
+    return [
+        g.op("MatMulInteger", unsigned(g, (19, 112)), signed(g, (112, 24)), shape=(19, 24), dtype="int32")
+    ]
 
 
 @case("contraction u8 30x10x27 ")

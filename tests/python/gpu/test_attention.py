@@ -85,7 +85,9 @@ def test_blocks_are_skipped_only_if_they_cannot_matter(tmp_path):
 
 def test_a_step_over_a_narrow_cache_of_any_length(tmp_path):
     """A query too large for float16 must not be lost to the rounding."""
-    module = module_of(heads(2, 1, 9, 16, "float16", group=3) | {"queries": noise(6, 1, 16)}, ["k"], may_round=True)
+    module = module_of(
+        heads(2, 1, 9, 16, "float16", group=3) | {"queries": noise(6, 1, 16)}, ["k"], may_round=True
+    )
     model = kiln.compile(module, target=GPU)
     assert "as f16" in description(model, tmp_path) and "pieces of" in description(model, tmp_path)
     for keys in 1, 130, 1501:
@@ -121,7 +123,9 @@ def test_projections_become_one_product(tmp_path):
 
 def test_memory_is_linear_in_the_length(tmp_path):
     def bytes_at(length):
-        kiln.compile(module_of(heads(4, length, length, 64), causal=True), target="opencl").save(tmp_path / "m.so")
+        kiln.compile(module_of(heads(4, length, length, 64), causal=True), target="opencl").save(
+            tmp_path / "m.so"
+        )
         return inspect(tmp_path / "m.so")["bytes"]["arena"]
 
     assert bytes_at(1 << 14) <= 16 * bytes_at(1 << 10) < 1 << 20

@@ -26,7 +26,12 @@ INSTRUCTIONS = {
     "matmul_in_tf32": [r"mma\.sync\S*\.tf32\.tf32"],
     "matmul_of_bytes": [r"mma\.sync\S*k32\S*\.s32\.u8\.s8", "ldmatrix", r"cp\.async\.cg"],
     "convolution_in_float16": [r"mma\.sync\S*\.f16\.f16"],
-    "attention_in_float16": [r"mma\.sync\S*\.f16\.f16", r"ldmatrix\S*\.trans", r"ex2\.approx", r"cp\.async\.cg"],
+    "attention_in_float16": [
+        r"mma\.sync\S*\.f16\.f16",
+        r"ldmatrix\S*\.trans",
+        r"ex2\.approx",
+        r"cp\.async\.cg",
+    ],
 }
 
 

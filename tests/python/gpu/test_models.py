@@ -56,7 +56,9 @@ def test_model_compiles_for_cuda_without_spills_or_bloat(name, card, tmp_path):
     assert result.returncode == 0, result.stderr
     report = json.loads(run_command("inspect", artifact, "--json").stdout)
     artifact.unlink()
-    products = [k for k in report["kernels"] if k["description"].startswith(("contraction", "attention", "chain"))]
+    products = [
+        k for k in report["kernels"] if k["description"].startswith(("contraction", "attention", "chain"))
+    ]
     assert products
     assert [kernel for kernel in products if kernel["spill_bytes"]] == []
     weights = sum(onnx.numpy_helper.to_array(tensor).nbytes for tensor in onnx.load(path).graph.initializer)

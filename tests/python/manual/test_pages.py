@@ -21,7 +21,11 @@ from manual.pages import INSTALLING, PAGES, prose, sample, samples
 from tensorkiln import _backends, _compiler, ops
 
 # All the samples that are not run, each known by a part of it.
-NEEDS_A_GPU = [("gpu.md", 'target="cuda"'), ("gpu.md", "torch.cuda.graph"), ("gpu.md", "tensorkiln-gpu/check")]
+NEEDS_A_GPU = [
+    ("gpu.md", 'target="cuda"'),
+    ("gpu.md", "torch.cuda.graph"),
+    ("gpu.md", "tensorkiln-gpu/check"),
+]
 NEEDS_NVRTC = [("backends.md", 'target="cuda:sm_90"'), ("backends.md", "--target cuda:sm_90")]
 
 MANUAL = "\n".join(path.read_text() for path in PAGES.values())

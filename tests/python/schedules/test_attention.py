@@ -60,7 +60,9 @@ def test_random_attention(seed, default_target, tmp_path):
     ],
     ids=str,
 )
-def test_what_outweighs_the_mask_is_not_skipped(target, precision, tolerance, options, default_target, tmp_path):
+def test_what_outweighs_the_mask_is_not_skipped(
+    target, precision, tolerance, options, default_target, tmp_path
+):
     # A GPU skips only where that pays for a launch.
     sizes = {} if default_target == "cpu" else {"queries": 520, "keys": 520}
     module = module_of(plain(**sizes), named=["q"] if sizes else [], causal=True, **options)
@@ -94,7 +96,9 @@ def test_a_decoding_step_in_pieces_keeps_to_the_formula(guard, tmp_path):
 @pytest.mark.parametrize("may_round", [False, True])
 def test_only_attention_that_may_round_takes_a_narrow_unit(may_round, default_target, tmp_path):
     operands = plain(features=64)
-    model = kiln.compile(module_of(operands, may_round=may_round), target=on_unit(default_target, "cpu:znver4"))
+    model = kiln.compile(
+        module_of(operands, may_round=may_round), target=on_unit(default_target, "cpu:znver4")
+    )
     assert (("dots" if default_target == "cpu" else "tf32") in description(model, tmp_path)) == may_round
     np.testing.assert_allclose(model.run(operands)[0], formula(**operands), atol=2e-3 if may_round else 1e-5)
 
