@@ -20,7 +20,6 @@ from helpers.onnx_models import onnxruntime_session
 from helpers.paths import BUILD
 from helpers.schedule_graph import Graph
 from helpers.threads import THREAD_COUNTS, assert_same_bits
-from helpers.tiny_models import dense, dense_input
 
 TARGETS = ["cpu", "cpu:x86-64-v3", "cpu:x86-64", "cpu:x86-64-v4"]
 TOLERANCES = {"float16": 4e-3, "float32": 1e-4, "float64": 1e-12}
@@ -30,8 +29,14 @@ LEAST_SCALE = 0.1
 
 @functools.cache
 def can_run(target):
+    """An artifact demands only the features that it uses, so this takes the units for bytes and halves."""
+    builder = kiln.Builder()
+    feed = {"floats": np.zeros((64, 256), np.float32), "bytes": np.zeros((64, 256), np.uint8)}
+    floats, bytes_ = (builder.input(name, x.dtype, x.shape) for name, x in feed.items())
+    weights = np.random.default_rng(0).integers(-100, 100, (256, 256), np.int8)
+    module = builder.finish([floats @ weights.astype(np.float32), kiln.ops.integer_matmul(bytes_, weights)])
     try:
-        kiln.compile(dense(), target=target)(dense_input())
+        kiln.compile(module, target=target, precision="medium").run(feed)
     except kiln.ArtifactError:
         return False
     return True

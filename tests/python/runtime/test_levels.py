@@ -40,16 +40,8 @@ def runnable(levels):
     return [level for level in levels if has_level(level)]
 
 
-@functools.cache
 def has_level(level):
-    if level in PLAIN_LEVELS:
-        return can_run(f"cpu:{CPUS[level]}")
-    model, feed = integers()
-    try:
-        kiln.compile(model, target=f"cpu:{CPUS[level]}").run(feed)
-    except kiln.ArtifactError:
-        return False
-    return True
+    return can_run(f"cpu:{CPUS[level]}")
 
 
 def language(dtype="float32"):
