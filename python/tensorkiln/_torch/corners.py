@@ -47,12 +47,11 @@ def _fill(_y: Tensor, x: Tensor, dim: int, index: Tensor, value: Tensor) -> Tens
     return torch.where(torch.zeros_like(x).index_fill(dim, index, 1) > 0, value, x)
 
 
-def _maxima(rank: int, results: tuple[Tensor, Tensor], x: Tensor, _size: object) -> Tensor:
-    positions = results[1]
-    return x.flatten(-rank).gather(-1, positions.flatten(-rank)).view(positions.shape)
+def _sharing_ties(y: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return torch.where(a == b, (a + b) / 2, y)
 
 
-# Each is given the operator's results and then its arguments. None keeps the decomposition's gradient.
+# Each is given the operator's result and then its arguments. None keeps the decomposition's gradient.
 _FORMULAS: dict[Any, Callable[..., Tensor | None]] = {
     aten.linalg_vector_norm.default: _norm,
     aten.xlogy.Tensor: functools.partial(_times_logarithm, torch.log, 0),
@@ -61,8 +60,8 @@ _FORMULAS: dict[Any, Callable[..., Tensor | None]] = {
     aten.special_xlog1py.other_scalar: functools.partial(_times_logarithm, torch.log1p, -1),
     aten.sinc.default: _sinc,
     aten.index_fill.int_Tensor: _fill,
-    aten.adaptive_max_pool2d.default: functools.partial(_maxima, 2),
-    aten.adaptive_max_pool3d.default: functools.partial(_maxima, 3),
+    aten.fmax.default: _sharing_ties,
+    aten.fmin.default: _sharing_ties,
 }
 
 
@@ -75,10 +74,8 @@ def with_corners(table: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callable[
 
 
 def _mark(decomposition: Any, formula: Any, *args: Any, **kwargs: Any) -> Any:
-    results = decomposition(*args, **kwargs)
-    first = results[0] if isinstance(results, tuple) else results
-    is_float = isinstance(first, Tensor) and first.is_floating_point()
-    if not is_float or (like := formula(results, *args, **kwargs)) is None:
-        return results
-    marked = torch.ops.tensorkiln.with_gradient(first, like)
-    return (marked, *results[1:]) if isinstance(results, tuple) else marked
+    result = decomposition(*args, **kwargs)
+    is_float = isinstance(result, Tensor) and result.is_floating_point()
+    if not is_float or (like := formula(result, *args, **kwargs)) is None:
+        return result
+    return torch.ops.tensorkiln.with_gradient(result, like)

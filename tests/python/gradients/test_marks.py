@@ -118,7 +118,7 @@ def test_ties_and_zeros():
         lambda x: F.normalize(x, eps=0.1),
         lambda x: torch.cdist(x, x),
         lambda x: F.adaptive_max_pool2d(x[None], (2, 3)),
-        lambda x: torch.fmax(x, x.flip(1)),
+        lambda x: torch.fmax(x, x.flip(1)) + 3 * torch.fmin(x, x.flip(0)),
         lambda x: x.clamp(x.flip(1), x.flip(1).abs()),
         lambda x: x.div(x.flip(1), rounding_mode="floor"),
         lambda x: torch.xlogy(x, (x.flip(1) * x).abs().detach()) + torch.special.xlog1py(x, x.flip(0).abs()),

@@ -75,7 +75,15 @@ def _average_pool(
 def _adaptive_max_pool(rank: int, call: Call, x: Value, _sizes: object) -> list[Value]:
     if 0 in call.shape:
         return [full(call.shape, 0, dtype_of(x)), full(call.shape, 0, "int64")]
-    return [_like_input(call, each) for each in ops.adaptive_max_pool(_batched(x, rank), call.shape[-rank:])]
+    images = _batched(x, rank)
+    maxima, positions = ops.adaptive_max_pool(images, call.shape[-rank:])
+
+    def chosen() -> Value:
+        """Of equal maxima, the one whose position is returned takes all of the gradient."""
+        rows, places = (ops.reshape(y, [*y.shape[:2], math.prod(y.shape[2:])]) for y in (images, positions))
+        return ops.reshape(ops.gather_elements(rows, places, 2), maxima.shape)
+
+    return [_like_input(call, call.with_gradient(maxima, chosen)), _like_input(call, positions)]
 
 
 def _adaptive_pool(rank: int, call: Call, x: Value, _sizes: object) -> Value:

@@ -51,7 +51,15 @@ def _position(op: str, call: Call, x: Value, axis: int | None, keep: bool) -> Va
 
 
 def _extreme(op: str, call: Call, x: Value, axis: int, keep: bool) -> list[Value]:
-    return [_reduce(f"reduce_{op}", call, x, axis, keep), _position(op, call, x, axis, keep)]
+    """Of equal extremes, the one whose position is returned takes all of the gradient."""
+    values, positions = _reduce(f"reduce_{op}", call, x, axis, keep), _position(op, call, x, axis, keep)
+
+    def chosen() -> Value:
+        rows = at_least_1d(x)
+        places = getattr(ops, f"arg_{op}")(rows, axis, keep_dims=True)
+        return ops.reshape(ops.gather_elements(rows, places, axis), call.shape)
+
+    return [call.with_gradient(values, chosen), positions]
 
 
 for _op in ("min", "max"):
@@ -68,7 +76,9 @@ def _spread(is_root: bool, call: Call, x: Value, axes: Axes) -> Value:
     count = as_dtype(size_max(math.prod(x.shape[axis] for axis in reduced), 0), dtype_of(x))
     freedom = count - (1 if correction is None else correction)
     variance = total / ops.max(freedom, 0)
-    return ops.sqrt(variance) if is_root else variance
+    if not is_root:
+        return variance
+    return call.with_gradient(ops.sqrt(variance), lambda: ops.sqrt(ops.select(variance == 0, 1, variance)))
 
 
 def _spread_and_mean(is_root: bool, call: Call, x: Value, axes: Axes) -> list[Value]:
