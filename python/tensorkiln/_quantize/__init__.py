@@ -77,7 +77,10 @@ def quantize_and_report(
         return outcome.module, describe(plan, outcome, len(given), limit)
 
     result, report = _compiler.with_progress(work)
-    recipe = weights if weights is not None and samples is None else "with samples"
+    if report.count("float") == len(report.layers):
+        return result, report
+    is_repeatable = samples is None and _RECIPE_KEY not in module.metadata
+    recipe = weights if weights is not None and is_repeatable else "yes"
     return result.replace(metadata={**result.metadata, _RECIPE_KEY: recipe}), report
 
 

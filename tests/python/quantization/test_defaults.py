@@ -38,7 +38,7 @@ def test_they_are_quantised_as_if_they_were_not_listed(options, caplog):
     module = kiln.from_onnx(network(ARRAYS)).replace(metadata={"labels": "none"})
     assert module.defaults.keys() == ARRAYS.keys()
     small = kiln.quantize(module, **options)
-    assert list(small.defaults) == left and small.metadata == module.metadata
+    assert list(small.defaults) == left and small.metadata.items() > module.metadata.items()
     assert "nothing was quantised" not in caplog.text
     assert small == kiln.quantize(kiln.from_onnx(network(left)), **options) != module
     feed = {"x": X[:5], "gain": np.ones(20, np.float32)}
