@@ -6,7 +6,7 @@
 
 namespace kiln::passes {
 
-/// Merges equal reshapes, transposes and casts of one value. Importers make them anew for each user.
+/// Merges equal reshapes, transposes, slices and casts of one value. Importers make them anew for each user.
 ir::Module mergeEqualViews(const ir::Module& module);
 
 /// Folds constants, and writes each batch norm with constant statistics as a scale and a shift.

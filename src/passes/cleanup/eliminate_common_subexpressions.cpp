@@ -106,7 +106,8 @@ Module eliminateCommonSubexpressions(const Module& module) {
 
 Module mergeEqualViews(const Module& module) {
   return mergeEqualNodes(module, [](const Node& node) {
-    const bool isView = node.is(ops::kReshape) || node.is(ops::kTranspose) || node.is(ops::kCast);
+    const bool isView =
+        node.is(ops::kReshape) || node.is(ops::kTranspose) || node.is(ops::kSlice) || node.is(ops::kCast);
     return isView && !node.inputs[0]->constant;
   });
 }

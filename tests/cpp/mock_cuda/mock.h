@@ -22,6 +22,7 @@
 // It runs the runtime's own kernels and those of tests/cpp/gpu. Any other copies as many bytes as the
 // environment variable MOCK_CUDA_COPIES says, if that is set, from its first buffer to its second. "all" is
 // as many as both allocations have. MOCK_CUDA_VERSION and MOCK_CUDA_CARD give the first two fields below.
+// MOCK_CUDA_TAKES_ANY_NVRTC lets an old driver be tested on a machine that has only a newer NVRTC.
 
 namespace kiln::test {
 

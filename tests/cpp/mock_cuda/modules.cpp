@@ -41,7 +41,8 @@ Image describe(const char* image) {
   return {true, static_cast<int>(header.e_flags >> 8 & 0xFF), versionIn({image, header.e_shoff})};
 }
 
-void checkLoadable(const Image& image) {
+void checkLoadable(Image image) {
+  if (std::getenv("MOCK_CUDA_TAKES_ANY_NVRTC") != nullptr) image.version = 0;
   const MockCuda& machine = mockCuda();
   require(image.computeCapability > 0, kInvalidImage);
   require(image.computeCapability <= machine.computeCapability, kNoBinaryForGpu);

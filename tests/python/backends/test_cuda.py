@@ -117,7 +117,8 @@ def test_payloads_stay_as_in_stored_artifacts(tmp_path, backend, function, steps
 def test_cublas_is_that_of_the_drivers_cuda(tmp_path):
     (tmp_path / "libcublasLt.so.12").symlink_to(MOCKS / "libmock_libraries.so")
     program = f"import {__name__} as tests; del tests.CASES[1:]; tests.run_cases()"
-    with_mocks("-c", program, library="", LD_LIBRARY_PATH=f"{MOCKS}:{tmp_path}", MOCK_CUDA_VERSION="12080")
+    old_driver = {"MOCK_CUDA_VERSION": "12080", "MOCK_CUDA_TAKES_ANY_NVRTC": "1"}
+    with_mocks("-c", program, library="", LD_LIBRARY_PATH=f"{MOCKS}:{tmp_path}", **old_driver)
 
 
 def test_the_libraries_of_pytorchs_packages_are_found(tmp_path):

@@ -97,7 +97,7 @@ def test_a_float16_model_takes_tensor_cores(form, tmp_path):
         products.node("Gemm", ["x", products.node(form, inputs, axis=0)], "y", transB=1)
     kind = helper.np_dtype_to_tensor_dtype(scales.dtype)
     model, kernels, size = build(with_ports(products, {"x": (kind, ["rows", 128])}, ["y"]), tmp_path)
-    assert [kernel.split()[:2] for kernel in kernels if "packed" in kernel][0] == ["contraction", "f16"]
+    assert next(kernel.split()[:2] for kernel in kernels if "packed" in kernel) == ["contraction", "f16"]
     assert size < 1.4 * codes.size
     for rows in 1, 20:
         x = random.normal(size=(rows, 128)).astype(np.float16)

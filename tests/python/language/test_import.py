@@ -8,6 +8,8 @@ import torch
 import transformers
 
 import tensorkiln as kiln
+from helpers.attention import description
+from helpers.gpu_check import GPU
 from helpers.language_models import CONFIGURATIONS, VOCABULARY, make_model, some_ids
 from tensorkiln._transformers import kinds
 
@@ -50,6 +52,17 @@ def test_architecture(kind):
     assert_goes_on_as(reference, kiln.compile(module))
     if kind in ("llama", "gemma2"):
         assert_is_lean(module, reference)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "kind", [kind if kind == "llama" else pytest.param(kind, marks=pytest.mark.long) for kind in QUICK]
+)
+def test_on_a_gpu(kind, tmp_path):
+    reference = make_model(kind)
+    model = kiln.compile(kiln.from_transformers(reference), target=GPU)
+    assert "attention [" in description(model, tmp_path)
+    assert_goes_on_as(reference, model)
 
 
 def assert_is_lean(module, reference):

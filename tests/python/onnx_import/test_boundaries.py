@@ -60,6 +60,7 @@ def runs_of(model):
         "y = ReduceMean(x, zero)",
         "y = ReduceMax(x)",
         "y = Add(x, k)",
+        "r = Add(x, k)  t = Transpose(r)  y = MatMul(r, t)",
         "target = Concat <axis = 0> (C, one, one)  y = Expand(x, target)",
         "target = Concat <axis = 0> (C, one)  y = Tile(x, target)",
         "first, y = Split <num_outputs = 2> (x)",
@@ -80,7 +81,7 @@ def test_small_sizes_give_what_onnx_runtime_gives(body):
         ("both = Mul(A, B)  " + reshaping("both, last"), "0 only at run time"),
         (reshaping("B, A"), "0 only at run time"),
         ("target = Concat <axis = 0> (C, last)  y = Reshape <allowzero = 1> (x, target)", "both 0 and -1"),
-        ("r = Add(x, k)  t = Transpose(r)  y = MatMul(r, t)", "cannot broadcast"),
+        ("r = Add(x, k)  t = Transpose(x)  y = MatMul(r, t)", "cannot broadcast"),
     ],
 )
 def test_or_else_they_are_refused(body, message):

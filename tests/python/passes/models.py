@@ -21,7 +21,8 @@ module(%a: f32[], %k: i64[], %flag: bool[], %v: f32[n]) {
   %padded = add(%v, %zeros)
   %plain = add(%padded, f32[]{0})
   %real = cast(%k) to=f32
-  %power = exp(%quarter)
+  %held = with_gradient(%quarter, %same)
+  %power = exp(%held)
   %scaled = mul(%plain, %power)
   %bent = tanh(%scaled)
   %picked = select(%flag, %same, %real)

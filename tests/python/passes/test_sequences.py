@@ -98,7 +98,7 @@ def test_every_pass_changes_some_model():
 
 @pytest.mark.parametrize("model", models())
 def test_all_ordered_pairs(model):
-    assert len(PAIRED) ** 2 == 841
+    assert len(PAIRED) ** 2 == 900
     walk = Walk(*models()[model])
     for first in PAIRED:
         module = walk.follow([first])

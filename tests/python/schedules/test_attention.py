@@ -1,4 +1,4 @@
-"""The attention operator and its schedules, against the formula in NumPy. It is one of the operator suites."""
+"""The attention operator and its schedules, against the formula in NumPy. GPUs run this suite too."""
 
 import itertools
 

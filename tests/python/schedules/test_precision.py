@@ -260,7 +260,8 @@ def test_convolutions_and_attention_on_a_gpu_at_medium(tmp_path):
     torch.manual_seed(0)
     net, x = Layers().eval(), torch.randn(1, 40, 9, 8)
     model = kiln.compile(kiln.from_torch(net, (x,)), target=GPU, precision="medium")
-    assert descriptions(model, tmp_path).count(" bf16 ") >= 4
+    kernels = descriptions(model, tmp_path)
+    assert kernels.count("contraction bf16 ") == 3 and re.search("attention .* as tf32 ", kernels)
     for ours, theirs in zip(model(x), (y.detach().numpy() for y in net(x)), strict=True):
         assert np.abs(ours - theirs).max() <= 2 * PROMISES["medium"] * np.abs(theirs).max()
 

@@ -47,7 +47,7 @@ class Launcher:
 
 
 class Program:
-    """A compiled module. Its outputs are not in PyTorch's memory, and must be copied on the current stream."""
+    """A compiled module. Its outputs are not PyTorch's memory, and must be copied on the current stream."""
 
     def __init__(
         self, module: _compiler.Module, device: torch.device, models: Models, precision: str
