@@ -8,6 +8,7 @@
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Transforms/Utils/Cloning.h>
 
+#include <algorithm>
 #include <set>
 
 #include "codegen/features.h"
@@ -28,10 +29,11 @@ constexpr const char* kPasses =
 /// A generous figure for what LLVM needs for each value of a kernel.
 constexpr size_t kBytesPerValue = 4096;
 
-/// With its model of Skylake, LLVM moves loads so early that tiles spill. That costs MobileNetV2 a fifth on
-/// Zen 5.
+/// With its models of Skylake and Ice Lake, LLVM moves loads so early that the tiles of AVX-512 spill. That
+/// costs MobileNetV2 a quarter of its speed, on those CPUs too. Only Sapphire Rapids' model knows AMX.
 std::string cpuToTuneFor(const Target& target) {
-  return target.level != nullptr && target.machine.vectorBytes == 64 ? "znver4" : target.cpu;
+  const bool isAvx512 = std::ranges::count(target.features, "avx512f") > 0;
+  return isAvx512 && target.machine.tiles != schedule::Tiles::Real ? "znver4" : target.cpu;
 }
 
 void setAttributes(llvm::Module& module, const Target& target) {
