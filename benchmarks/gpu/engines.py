@@ -86,6 +86,7 @@ def prepare(entry: Entry) -> Readiness:
     seconds = time.perf_counter() - start
     for _ in range(4 if setting.device == "cuda" else 0):
         engine.outputs()
+    engine.time(0)  # Whatever is left to compile must not wait for a turn, when all else is paused.
     if entry.engine == "compile" and torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]:
         raise RuntimeError("torch.compile has not used CUDA graphs, so its time would flatter ours")
 
@@ -184,7 +185,9 @@ class _Generation:
         self._prompt_length, self._count = (16, 8) if entry.small else (_PROMPT_TOKENS, _NEW_TOKENS)
         # The outputs that are compared are the logits after the prompt, and after each of four given tokens.
         self._ids = torch.randint(shape.vocabulary, (1, self._prompt_length + 4))
-        self._pieces = self._ids.split([self._prompt_length, 1, 1, 1, 1], 1)
+        pieces = self._ids.split([self._prompt_length, 1, 1, 1, 1], 1)
+        # With other strides than a generated token's, torch.compile would compile the step twice.
+        self._pieces = [piece.clone(memory_format=torch.contiguous_format) for piece in pieces]
         self.expected = decoder.expected_logits(self._net, self._pieces, self.setting.device)
 
     def compile(self) -> None:

@@ -1,5 +1,6 @@
 """Checks of the CUDA runtime beside PyTorch's streams and graphs. Each raises if something is wrong."""
 
+import ctypes
 import gc
 import subprocess
 import sys
@@ -105,19 +106,24 @@ def captured(setting: Setting) -> None:
     del clutter
 
 
+def _is_allocated(address: int) -> bool:
+    """The device's free memory would not tell, since other workers change that too."""
+    return not ctypes.CDLL("libcuda.so.1").cuMemGetAddressRange_v2(None, None, ctypes.c_uint64(address))
+
+
 def captured_memory_comes_back(setting: Setting) -> None:
     x = randn(1 << 14, device="cuda")
     model, graph = setting.compile(Function(lambda x: x[:, None] * x), [x.cpu()]), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        model(x)
+        address = torch.from_dlpack(model(x)).data_ptr()
     graph.replay()
     kiln.synchronize()
-    held = torch.cuda.mem_get_info()[0]
+    assert _is_allocated(address), "the graph's output has been freed while the graph lives"
     del graph
     for _ in range(20):  # The driver lets go on a thread of its own.
         torch.cuda._sleep(_LONG_SLEEP // 20)
         kiln.synchronize()
-        if torch.cuda.mem_get_info()[0] > held + (1 << 29):
+        if not _is_allocated(address):
             return
     raise AssertionError("the gigabyte that the graph held has not been freed")
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
-from .symbols import SYMBOLIC
+from .symbols import SYMBOLIC, size_hint
 
 aten = torch.ops.aten
 
@@ -52,7 +52,7 @@ def is_uninitialised(node: Node) -> bool:
 
 def axis_order(tensor: torch.Tensor) -> list[int]:
     """The axes from the outermost in memory. One that is broadcast or has one element keeps its place."""
-    strides = [optimization_hint(stride, _UNKNOWN_SIZE) for stride in tensor.stride()]
+    strides = [size_hint(stride, _UNKNOWN_SIZE) for stride in tensor.stride()]
     placed = [
         axis
         for axis, size in enumerate(tensor.shape)

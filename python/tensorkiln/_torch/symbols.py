@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.fx.experimental import symbolic_shapes
 
 from .. import ops
 from .._compiler import size_max, size_min
@@ -18,6 +19,11 @@ from .._support.errors import ModelError
 from .tensors import as_dtype, check, read_size
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+# A size's example, or else the second argument. benchmarks/gpu may meet PyTorch 2.11, with the older name.
+size_hint: Callable[[Any, int], int] = (
+    vars(symbolic_shapes).get("optimization_hint") or vars(symbolic_shapes)["size_hint"]
+)
 
 # These tables go by the name of the expression's class.
 _SIZE_FUNCTIONS: dict[str, Callable[[Size, Size], Size]] = {

@@ -1,13 +1,15 @@
 """The command that checks a real GPU, here on OpenCL and on the mock of CUDA."""
 
 import json
+import runpy
 import subprocess
 import sys
 
 import pytest
 import torch
+from torch.fx.experimental import symbolic_shapes
 
-from benchmarks.gpu import checks, decoder, networks
+from benchmarks.gpu import checks, decoder, engines, networks
 from benchmarks.gpu.setting import Setting
 from helpers.commands import MOCK_CUDA, PYTHON_ENVIRONMENT
 from helpers.gpu_check import need_nvrtc
@@ -70,6 +72,27 @@ def test_it_ends_by_its_deadline(tmp_path):
 def test_the_most_valuable_checks_come_first():
     names = [check.name for check in checks.select(Setting("cuda"), "", None)]
     assert set(names[: len(checks.FIRST)]) == set(checks.FIRST)
+
+
+def test_the_importer_takes_the_names_of_pytorch_2_11(monkeypatch):
+    monkeypatch.delattr(symbolic_shapes, "optimization_hint")
+    monkeypatch.setattr(symbolic_shapes, "size_hint", max, raising=False)
+    assert runpy.run_module("tensorkiln._torch.symbols")["size_hint"] is max
+
+
+def test_a_peers_decoding_steps_need_one_compilation(monkeypatch):
+    """torch.compile guards the strides of axes of size 1 too."""
+    forms = set()
+
+    def noting(_, step):
+        return lambda ids: forms.add((ids.shape, ids.stride())) or step(ids)
+
+    monkeypatch.setattr(engines, "_as_peer", noting)
+    engine = engines._Generation(engines.Entry(engines.DECODER, 1, Setting("opencl"), True, "compile"))
+    engine.compile()
+    engine.outputs()
+    engine.time(0)
+    assert len(forms) == 1
 
 
 @pytest.mark.long

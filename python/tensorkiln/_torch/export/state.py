@@ -13,11 +13,12 @@ from typing import Any
 
 import torch
 from torch.export.graph_signature import OutputKind
-from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
 from ..._support.errors import ModelError
 from ..errors import TRAINING_HINT
+from ..symbols import size_hint
 from .example import Example, with_weights_of
 
 _LEAST_EXAMPLE = 2
@@ -81,7 +82,7 @@ def _new_sizes(name: str, old: Sequence[int], new: Sequence[Any]) -> dict[int, i
             f'the model changes the rank of its buffer "{name}" from {len(old)} to {len(new)}\n{_GROWTH_HINT}'
         )
     return {
-        axis: optimization_hint(size, _LEAST_EXAMPLE)
+        axis: size_hint(size, _LEAST_EXAMPLE)
         for axis, size in enumerate(new)
         if not statically_known_true(size == old[axis])
     }
