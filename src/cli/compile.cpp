@@ -8,7 +8,6 @@
 #include "cli/passes.h"
 #include "cli/report.h"
 #include "format/artifact.h"
-#include "ir/attachments.h"
 #include "support/progress.h"
 #include "support/protected_files.h"
 #include "support/signals.h"
@@ -37,28 +36,11 @@ driver::PassPlan planFor(const CompileArguments& arguments, Json& report) {
   return plan;
 }
 
-ir::Module withState(const ir::Module& module, const std::vector<std::string>& pairs) {
-  if (pairs.empty()) return module;
-  ir::Attachments attachments = attachmentsOf(module);
-  for (const std::string& pair : pairs) {
-    size_t equals = pair.find('=');
-    if (equals == std::string::npos) throw UsageError("--state {} must be INPUT=OUTPUT", quote(pair));
-    // Names can hold '=' too.
-    for (const ir::Value& input : module.inputs()) {
-      if (pair.starts_with(input->name + "=")) equals = std::max(equals, input->name.size());
-    }
-    attachments.state[pair.substr(0, equals)] = pair.substr(equals + 1);
-  }
-  ir::Module stateful = withAttachments(module, std::move(attachments));
-  if (const auto fault = findAttachmentFault(stateful)) throw InputError("--state: {}", *fault);
-  return stateful;
-}
-
 format::Artifact build(const CompileArguments& arguments, const driver::Options& options) {
   std::optional<ProgressDisplay> progress;
   if (!arguments.timePasses && !arguments.printAfterEach) progress.emplace();
   beginStage("reading the model");
-  const ir::Module module = withState(loadModel(arguments), arguments.state);
+  const ir::Module module = loadModel(arguments, arguments.state);
   // Its other files are known only now.
   refuseToReplaceSources(options.outputPath, "-o");
   return arguments.records ? tune::compileWithRecords(module, options, *arguments.records, printNote)

@@ -7,6 +7,7 @@
 #include "cli/shapes.h"
 #include "cli/text.h"
 #include "driver/backend.h"
+#include "ir/attachments.h"
 #include "ir/printer.h"
 
 namespace kiln::cli {
@@ -59,6 +60,23 @@ ir::Module importWithNamedSizes(const std::string& path, frontend::ImportOptions
   return importModel(path, options, python);
 }
 
+ir::Module withState(const ir::Module& module, const std::vector<std::string>& pairs) {
+  if (pairs.empty()) return module;
+  ir::Attachments attachments = attachmentsOf(module);
+  for (const std::string& pair : pairs) {
+    size_t equals = pair.find('=');
+    if (equals == std::string::npos) throw UsageError("--state {} must be INPUT=OUTPUT", quote(pair));
+    // Names can hold '=' too.
+    for (const ir::Value& input : module.inputs()) {
+      if (pair.starts_with(input->name + "=")) equals = std::max(equals, input->name.size());
+    }
+    attachments.state[pair.substr(0, equals)] = pair.substr(equals + 1);
+  }
+  ir::Module stateful = withAttachments(module, std::move(attachments));
+  if (const auto fault = findAttachmentFault(stateful)) throw InputError("--state: {}", *fault);
+  return stateful;
+}
+
 }  // namespace
 
 ir::Module loadModel(const std::string& path, const std::vector<std::string>& shapes,
@@ -66,7 +84,7 @@ ir::Module loadModel(const std::string& path, const std::vector<std::string>& sh
   return importWithNamedSizes(path, {parseShapes(shapes), printNote}, python);
 }
 
-ir::Module loadModel(const BuildArguments& arguments) {
+ir::Module loadModel(const BuildArguments& arguments, const std::vector<std::string>& state) {
   frontend::ImportOptions options{parseShapes(arguments.shapes), printNote};
   std::vector<driver::BackendRequest> requests;
   for (const std::string& offload : arguments.offloads) {
@@ -74,7 +92,8 @@ ir::Module loadModel(const BuildArguments& arguments) {
     if (driver::openBackend(request.name, request.options, arguments.python)->runsUnknown)
       options.convertUnknown = arguments.python->keepUnknown(arguments.model, !arguments.shapes.empty());
   }
-  ir::Module module = importWithNamedSizes(arguments.model, options, arguments.python);
+  // The quantiser narrows a cache only if it is state.
+  ir::Module module = withState(importWithNamedSizes(arguments.model, options, arguments.python), state);
   if (!arguments.weights.empty())
     module = needPython(arguments.python, "quantise").quantizeWeights(module, arguments.weights);
   for (const auto& request : requests)

@@ -10,8 +10,8 @@ namespace kiln::cli {
 ir::Module loadModel(const std::string& path, const std::vector<std::string>& shapes,
                      const PythonHost* python);
 
-/// Also partitions it.
-ir::Module loadModel(const BuildArguments& arguments);
+/// Also gives it the pairs of --state, and quantises and partitions it.
+ir::Module loadModel(const BuildArguments& arguments, const std::vector<std::string>& state = {});
 
 /// The items of options that may be repeated, each with commas between its items.
 std::vector<std::string> itemsOf(const std::vector<std::string>& lists);

@@ -66,6 +66,23 @@ Shapes shapesFor(const runtime::Signature& signature, const std::map<std::string
   return shapes;
 }
 
+ir::Module withStateOf(const format::ProgramT& program, const ir::Module& module, const std::string& path) {
+  ir::Attachments attachments = attachmentsOf(module);
+  for (const auto& piece : program.state)
+    attachments.state[program.inputs[piece->input]->name] = program.outputs[piece->output]->name;
+  ir::Module stateful = withAttachments(module, std::move(attachments));
+  if (const auto fault = findAttachmentFault(stateful))
+    throw Error("{} cannot have the artifact's state: {}", quote(path), *fault);
+  return stateful;
+}
+
+/// The quantiser narrows a cache only if that was state already.
+bool hasNarrowedState(const format::ProgramT& program) {
+  return std::ranges::any_of(program.state, [&](const auto& piece) {
+    return static_cast<DType>(program.inputs[piece->input]->dtype) == DType::F16;
+  });
+}
+
 /// The model, with the artifact's shapes and state, and if possible quantised as that was.
 ir::Module importFor(const VerifyArguments& arguments, const format::ProgramT& program,
                      const std::map<std::string, Tensor>& inputs) {
@@ -78,15 +95,10 @@ ir::Module importFor(const VerifyArguments& arguments, const format::ProgramT& p
   if (isRepeatable && !attachmentsOf(module).metadata.contains(kQuantizedKey)) {
     printNote(fmt::format("the artifact has {} weights, so those of {} are quantised in the same way",
                           quantization, quote(arguments.reference)));
+    if (hasNarrowedState(program)) module = withStateOf(program, module, arguments.reference);
     module = arguments.python->quantizeWeights(module, quantization);
   }
-  ir::Attachments attachments = attachmentsOf(module);
-  for (const auto& piece : program.state)
-    attachments.state[program.inputs[piece->input]->name] = program.outputs[piece->output]->name;
-  ir::Module stateful = withAttachments(module, std::move(attachments));
-  if (const auto fault = findAttachmentFault(stateful))
-    throw Error("{} cannot have the artifact's state: {}", quote(arguments.reference), *fault);
-  return stateful;
+  return withStateOf(program, module, arguments.reference);
 }
 
 std::map<std::string, Tensor> inputsFor(const runtime::Model& model, const VerifyArguments& arguments) {
@@ -131,7 +143,11 @@ Findings compareWithModel(const format::Artifact& artifact, const VerifyArgument
     const Precision precision =
         isFromProducts[shown[i]] ? precisionAllowed(artifact, module) : Precision::Highest;
     const double tolerance = arguments.tolerance.value_or(eval::toleranceAt(precision, output.dtype()));
-    comparisons.push_back({eval::compare(output, expected[i], tolerance), name});
+    const bool isNarrowed =
+        isAgainstFloats && output.dtype() == DType::F16 && expected[i].dtype() == DType::F32;
+    const Tensor widened =
+        isNarrowed ? Tensor::fromFloats(DType::F32, output.shape(), output.toFloats()) : output;
+    comparisons.push_back({eval::compare(widened, expected[i], tolerance), name});
   }
   if (isAgainstFloats) return {.outputs = comparisons, .isAgainstFloats = true};
   if (std::ranges::all_of(comparisons, &Comparison::matches) || regions.firstDifferent() != nullptr)

@@ -116,7 +116,8 @@ std::unique_ptr<Backend> openBackend(const std::string& name, const BackendOptio
 ir::Module partition(const ir::Module& module, const std::string& name, const BackendOptions& options,
                      const PythonHost* python) {
   const std::unique_ptr<Backend> backend = openBackend(name, options, python);
-  std::vector<Step> steps;
+  // A mark would split a region, which would then also compute what only the gradient needs.
+  std::vector<Step> steps{stepNamed("drop_gradient_marks")};
   for (const std::string& pass : backend->passes) steps.push_back(preparation(pass));
   // Regions that are marked already keep their own options.
   const ir::Module prepared = passes::partitionGraph(runSteps(module, steps, {}));

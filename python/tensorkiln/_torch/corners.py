@@ -33,7 +33,7 @@ def _norm(y: Tensor, x: Tensor, order: float = 2, dim: Any = None, keep: bool = 
 
 def _times_logarithm(logarithm: Callable[[Tensor], Tensor], pole: int, _y: Tensor, a: Any, b: Any) -> Any:
     if not isinstance(b, Tensor):
-        return a * logarithm(torch.scalar_tensor(b)) if b > pole else None
+        return a * math.log(b - pole) if b > pole else None
     return a * logarithm(torch.where((b <= pole) & (a == 0), 1 + pole, b))
 
 

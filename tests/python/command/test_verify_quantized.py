@@ -12,6 +12,7 @@ from onnx import numpy_helper
 import tensorkiln as kiln
 from helpers.commands import PYTHON_ENVIRONMENT, run_kiln
 from helpers.onnx_models import floats, parse
+from tensorkiln import ops
 
 
 def save_model(path, seed):
@@ -62,3 +63,21 @@ def test_no_node_is_blamed_if_that_cannot_be_repeated(samples):
     assert report["only_artifact_is_quantized"] and "first_different_node" not in report
     verify("verify", "model.so", "model.onnx", "--tolerance", "0.5")
     assert not verify("verify", "model.so", "model.kiln").stderr
+
+
+def test_a_cache_is_narrowed_in_the_model_if_it_is_in_the_artifact():
+    builder = kiln.Builder()
+    x, past = builder.input("x", "float32", [2, "n", 64]), builder.input("past", "float32", [2, "before", 64])
+    keys = ops.concat([past, x @ builder.constant(floats(np.random.default_rng(0), 64, 64) / 8)], 1)
+    module = builder.finish({"y": ops.attention(x, keys, keys), "keys": keys})
+    module.save("decoder.kiln")
+
+    in_python("compile", "decoder.kiln", "--weights", "int8", "--state", "past=keys")
+    model = kiln.load("decoder.so")
+    model(np.ones((2, 1, 64), np.float32), state=(state := model.new_state()))
+    assert state["past"].dtype == np.float16
+    in_python("verify", "decoder.so", "decoder.kiln")
+    run_kiln("verify", "decoder.so", "decoder.kiln", "--tolerance", "0.1")
+
+    kiln.compile(kiln.quantize(module, weights="int8"), state={"past": "keys"}).save("wide.so")
+    in_python("verify", "wide.so", "decoder.kiln")

@@ -40,18 +40,54 @@ def detached_in_place(x):
     return x.exp().detach_() * x
 
 
+def stopped_around_autocast(x):
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        scale = x.exp()
+    return x * scale
+
+
+def stopped_inside_modes(x):
+    with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        with torch.no_grad():
+            scale = x.exp()
+        return x.sin() * scale
+
+
 STOPPING = [
     lambda x: x * x.detach(),
     lambda x: x + (x.round() - x).detach(),
     lambda x: x * torch.no_grad()(torch.var_mean)(x)[0],
     without_gradients,
     detached_in_place,
+    stopped_around_autocast,
 ]
 
 
 def test_what_is_detached_has_no_gradient():
     others = [lambda x: x * x.sum().item(), lambda x: x * torch.inference_mode()(torch.exp)(x).clone()]
     check_all([*STOPPING, *others], floats(2, 3), order=2)
+
+
+def test_modes_inside_one_another():
+    def after_switches(x):
+        torch.set_grad_enabled(False)
+        torch.set_grad_enabled(True)
+        with torch.no_grad():
+            scale = x.exp()
+        return x * scale
+
+    check_all([stopped_inside_modes, after_switches], floats(3))
+
+
+def test_a_model_that_calls_itself():
+    class Guessing(nn.Module):
+        def forward(self, x, guesses=True):
+            with torch.no_grad():
+                guess = self(x, False).cos() if guesses else 1
+            return x * guess
+
+    net, x = Guessing().eval(), floats(3)
+    check(kiln.from_torch(net, (x,)), net, [x])
 
 
 def test_an_exported_program_keeps_what_it_shows_and_stays_as_it_was():
@@ -122,6 +158,7 @@ def test_ties_and_zeros():
         lambda x: x.clamp(x.flip(1), x.flip(1).abs()),
         lambda x: x.div(x.flip(1), rounding_mode="floor"),
         lambda x: torch.xlogy(x, (x.flip(1) * x).abs().detach()) + torch.special.xlog1py(x, x.flip(0).abs()),
+        lambda x: torch.xlogy(x, 3.0) + torch.special.xlog1py(x, 0.5) + torch.xlogy(2, x.abs() + 1),
         torch.sinc,
         lambda x: x.index_fill(0, torch.tensor([1, 1]), x[2, 0]),
         lambda x: x.median(1).values,
@@ -149,6 +186,9 @@ class Spike(Reversed):
         return (x > 0).float()
 
 
+reverse = Reversed.apply
+
+
 def written_without_gradients(x):
     y = x.exp()
     with torch.no_grad():
@@ -173,6 +213,8 @@ def switched_off(x):
     [
         (lambda x: Reversed.apply(x) * 2, "Reversed, whose own backward"),
         (lambda x: Spike.apply(x) * x, "Spike, whose own backward"),
+        (lambda x: reverse(x) * 2, "autograd.Function, whose own backward"),
+        (torch.autocast("cpu", enabled=False)(lambda x: Spike.apply(x) * x), "Spike, whose own backward"),
         (written_without_gradients, "in place without gradients"),
         (written_while_detached, "in place without gradients"),
         (switched_off, r"use torch\.no_grad"),
@@ -212,6 +254,16 @@ def test_marks_cost_nothing_where_no_gradient_is_taken():
     feed = dict(zip([port.name for port in exported.graph.input], [ids, net[0].weight.detach()], strict=True))
     (y,) = onnxruntime_session(exported).run(None, {name: x.numpy() for name, x in feed.items()})
     assert_same([torch.from_numpy(y)], eager(net, ids))
+
+
+def test_marks_do_not_reach_a_back_end():
+    x, weight = floats(2, 3), floats(3, 3)
+    module = kiln.from_torch(Function(lambda x: F.normalize(x.exp().detach()) @ weight), (x,))
+    parted = kiln.partition(module, "onnxruntime")
+    assert len(parted.functions) == 1 and not {"with_gradient", "select"} & {
+        n.operator for n in parted.walk()
+    }
+    assert_same(run(kiln.compile(parted), x), [F.normalize(x.exp()) @ weight])
 
 
 def test_the_operators():

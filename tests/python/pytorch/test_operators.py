@@ -229,6 +229,14 @@ def test_complex_arithmetic():
     check(arithmetic, torch.randn(3, 4, 2), torch.randn(4))
 
 
+def test_complex_infinities():
+    def overflowing(x):
+        z = torch.view_as_complex(x)
+        return [torch.view_as_real(y) for y in (z.exp(), (2 + 3j) / z.exp(), 1 / (z * 1j).exp())]
+
+    check(overflowing, torch.tensor([[100.0, 0], [1, 0], [1, 2]]))
+
+
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-7), (torch.float64, 1e-13)])
 def test_log_gamma_everywhere(dtype, tolerance):
     special = [

@@ -142,7 +142,8 @@ def _quotient(call: Call, dividend: Value, divisor: Value) -> Value:
     (a, b), (c, d) = _parts(dividend), _parts(divisor)
     scale = call.without_gradient(ops.max(ops.abs(c), ops.abs(d)))
     is_zero = scale == 0
-    c, d = ops.select(is_zero, 1, c / scale), ops.select(is_zero, 0, d / scale)
+    c, d = (ops.select(ops.is_inf(part), ops.sign(part), part / scale) for part in (c, d))
+    c, d = ops.select(is_zero, 1, c), ops.select(is_zero, 0, d)
     real, imaginary = _product((a, b), (c, -d))
     length = (c * c + d * d) * scale
     return _join(call, real / length, imaginary / length)
@@ -160,8 +161,11 @@ def _reciprocal(call: Call, x: Value) -> Value:
 
 @converts("complex:exp")
 def _exp(call: Call, x: Value) -> Value:
-    real, imaginary = _parts(x)
-    return _polar(call, ops.exp(real), imaginary)
+    """That of a real number is real, even where it overflows."""
+    real, angle = _parts(x)
+    length = ops.exp(real)
+    height = ops.select(ops.is_inf(length) & (angle == 0), 0, length)
+    return _join(call, length * ops.cos(angle), height * ops.sin(angle))
 
 
 @converts("complex:abs")

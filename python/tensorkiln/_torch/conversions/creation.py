@@ -31,7 +31,7 @@ def _fill(call: Call, _like: object, content: Operand, *_: object) -> Value:
     return full(call.shape, _same(call, content) if isinstance(content, Value) else content, call.dtype)
 
 
-@converts("scalar_tensor")
+@converts("scalar_tensor prims.scalar_tensor")
 def _scalar(call: Call, number: Operand) -> Value:
     return as_dtype(number, call.dtype)
 

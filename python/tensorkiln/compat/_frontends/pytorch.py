@@ -50,7 +50,8 @@ def from_pytorch(
             _example(name, info, kind, default_dtype)
             for (name, info), kind in zip(input_infos, kinds, strict=False)
         ]
-    module = kiln.from_torch(script_module, examples, weights_as_inputs=True)
+    # Relay has no marks on gradients, and they would stand between the calls that a script looks for.
+    module = kiln.passes.drop_gradient_marks(kiln.from_torch(script_module, examples, weights_as_inputs=True))
     if module.state:
         raise NotSupported(
             f"the model updates its buffers {list(module.state)}, and a Relay module has no state\n"
