@@ -5,6 +5,7 @@
 #include "driver/attachments.h"
 #include "ir/attachments.h"
 #include "ir/structure.h"
+#include "sym/bounds.h"
 
 namespace kiln::driver {
 namespace {
@@ -17,6 +18,15 @@ std::set<sym::Expr> symbolsIn(const sym::Expr& size) {
   return symbols;
 }
 
+/// Whether it lets the symbol that is its first detail be 1 or equal to its second, but not 0.
+bool isOfBroadcast(const ir::Requirement& requirement) {
+  if (requirement.details.size() != 2 || !requirement.details[0].isSymbol()) return false;
+  const auto allows = [&](const sym::Expr& size) {
+    return sym::provesAtMost(0, sym::substitute(requirement.slack, {{requirement.details[0], size}}));
+  };
+  return allows(1) && allows(requirement.details[1]) && !allows(0);
+}
+
 /// Where the sizes of a module's state come from, and how they change.
 class StateSizes {
  public:
@@ -25,10 +35,23 @@ class StateSizes {
       if (!attachmentsOf(module).state.contains(input->name)) ir::collectSymbols(input->type, given_);
     }
     std::set<sym::Expr> slacks;
+    // For the size of a broadcast's result, the symbols that are stretched to it.
+    std::map<sym::Expr, std::set<sym::Expr>> stretched;
     forEachNode(module.main, [&](const ir::Node& node) {
-      if (node.is(ir::kRequire)) slacks.insert(requirementOf(node).slack);
       if (node.is(ir::kIf)) chosen_.insert(node.defines.begin(), node.defines.end());
+      if (!node.is(ir::kRequire)) return;
+      const ir::Requirement requirement = requirementOf(node);
+      slacks.insert(requirement.slack);
+      if (isOfBroadcast(requirement)) stretched[requirement.details[1]].insert(requirement.details[0]);
     });
+    // Sizes that are broadcast against each other start as equal, but for one that is appended to.
+    for (auto& [common, sizes] : stretched) {
+      sizes.insert(common);
+      std::erase_if(sizes, [&](const sym::Expr& size) { return isAppendedTo(pieces, size); });
+      for (const sym::Expr& a : sizes) {
+        for (const sym::Expr& b : sizes) slacks.insert(a - b);
+      }
+    }
     findFirstSizes(pieces, slacks);
     for (const StatePiece& piece : pieces) {
       if (growingAxis(piece) && (leader_ == nullptr || (isChosen(*leader_) && !isChosen(piece))))
@@ -76,6 +99,15 @@ class StateSizes {
         }
       }
     }
+  }
+
+  bool isAppendedTo(std::span<const StatePiece> pieces, const sym::Expr& size) const {
+    return size.isSymbol() && std::ranges::any_of(pieces, [&](const StatePiece& piece) {
+             const ir::Shape& shape = piece.input->type.shape;
+             const auto axis = static_cast<size_t>(std::ranges::find(shape, size) - shape.begin());
+             return axis < shape.size() && shapeAfter(piece)[axis] != size &&
+                    dependsOn(shapeAfter(piece)[axis], size);
+           });
   }
 
   const ir::Shape& shapeAfter(const StatePiece& piece) const {

@@ -161,3 +161,28 @@ def test_dimensions_must_agree_where_broadcasting_would_change_the_products(body
     check_model(model, feed(a=(4, 3, 3), b=(4, 3, 3), w=(3, 3)))
     with pytest.raises(kiln.InputError, match=r"cannot broadcast|axes of sizes"):
         kiln.compile(model).run(feed(a=(1, 3, 3), b=(4, 3, 3), w=(3, 3)))
+
+
+@pytest.mark.parametrize("batch", ["n", 3])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = Add(x, h)  next = MatMul(s, w)",
+        "p = MatMul(x, w)  q = MatMul(h, w)  next = Add(p, q)",
+    ],
+)
+def test_state_starts_with_the_size_that_it_is_broadcast_against(body, batch):
+    text = f"(float[{batch}, 2] x, float[m, 2] h, float[2, 2] w) => (y, next) {{ {body}  y = Neg(next) }}"
+    model = kiln.compile(parse(text), state={"h": "next"})
+    for rows in (1, 3) if batch == "n" else (3,):
+        inputs, state, h = feed(x=(rows, 2), w=(2, 2)), model.new_state(), 0
+        for _ in range(2):
+            h = (inputs["x"] + h) @ inputs["w"]
+            np.testing.assert_allclose(model.run(inputs, state=state)[0], -h, atol=1e-5, strict=True)
+
+
+def test_state_that_is_appended_to_starts_empty_though_it_is_broadcast():
+    text = "(float[n, 2] x, float[m, 2] h) => (y, next) { y = Mul(x, h)  next = Concat <axis = 0> (h, x) }"
+    model = kiln.compile(parse(text), state={"h": "next"})
+    state = model.new_state()
+    assert [len(model.run(feed(x=(1, 2)), state=state)[0]) for _ in range(3)] == [0, 1, 2]

@@ -99,6 +99,13 @@ def test_pytorch():
         from_pytorch(traced, [("tokens", (4,)), ("x", (4, 4))])
 
 
+def test_pytorch_leaves_no_marks_on_gradients():
+    x = torch.randn(2, 3)
+    mod, _ = from_pytorch(torch.jit.trace(lambda x: x.detach() / x.norm(), x), [("x", (2, 3))])
+    assert "with_gradient" not in str(mod)
+    assert_same(relay.create_executor("vm", mod).evaluate()(x.numpy()), x / x.norm())
+
+
 class Clipped(torch.nn.Module):
     def __init__(self, counts=False):
         super().__init__()
