@@ -4,7 +4,8 @@
 
 // What is like attention but is not that operator is recognised by how it indexes: a product, a group that
 // works on each row of its result, and a product that sums over those rows. A block takes a band of queries
-// through all three, and their scores never leave shared memory.
+// through all three, and their scores never leave shared memory. It serves 16-bit attention that rounds its
+// scores between the steps, as PyTorch's eager code does, very wide heads, and layers with a norm between.
 //
 //   for tile in keys:        scores[band][tile] = queries[band] . keys[tile]
 //   a team for each query:   weights[query] = the group's function of scores[query]

@@ -231,6 +231,15 @@ def chain_over_few_keys(g):
     return [g.matmul(g.op("LogSoftmax", g.matmul(g.input((35, 8)), g.input((8, 7)))), g.input((7, 48)))]
 
 
+@case("chain f16 17x21x16 ")
+def attention_whose_scores_are_rounded(g):
+    """As PyTorch's importer gives attention that a float16 model spells out."""
+    queries, keys, values = (g.input((length, 16), "float16", 0.5) for length in (17, 21, 21))
+    scores = g.op("Cast", g.matmul(queries, g.transpose(keys, (1, 0))), to=TensorProto.FLOAT, dtype="float32")
+    scaled = g.op("Mul", scores, g.constant(0.3, "float32"))
+    return [g.matmul(g.op("Softmax", g.op("Cast", scaled, to=TensorProto.FLOAT16, dtype="float16")), values)]
+
+
 @case(r"attention \[17, 21, 16\] x 1 as f16 ")
 def attention_in_float16(g):
     queries, keys, values = (g.input((length, 16), "float16", 0.5) for length in (17, 21, 21))
