@@ -5,8 +5,38 @@
 #include "schedule/anchor.h"
 #include "schedule/derived.h"
 #include "schedule/estimate.h"
+#include "support/error.h"
 
 namespace kiln::schedule {
+namespace {
+
+/// Fails if the block may touch what the `changing` pointers reach before it has waited for the launch
+/// before. Only a card that overlaps launches would show that, and only now and then. Returns whether it
+/// surely waits.
+bool checkUntilWait(const loop::Block& block, std::set<int>& changing) {
+  using Kind = loop::Instruction::Kind;
+  const auto isChanging = [&](const loop::Value& value) { return changing.contains(value.id); };
+  for (const loop::Instruction& instruction : block) {
+    if (instruction.kind == Kind::AwaitEarlier) return true;
+    if (std::ranges::any_of(instruction.operands, isChanging) && instruction.kind != Kind::Prefetch) {
+      ensure(instruction.result.type.isPointer, "a GPU kernel touches data before it waits for it");
+      changing.insert(instruction.result.id);
+    }
+    const bool bodyWaits = checkUntilWait(instruction.body, changing);
+    if (checkUntilWait(instruction.otherwise, changing) && bodyWaits) return true;
+  }
+  return false;
+}
+
+void checkOnlyWeightsComeEarly(const Launch& launch) {
+  std::set<int> changing;
+  for (size_t i = 0; i < launch.arguments.size(); ++i) {
+    if (!launch.arguments[i].weights) changing.insert(launch.kernel.buffers[i].id);
+  }
+  checkUntilWait(launch.kernel.body, changing);
+}
+
+}  // namespace
 
 void Plan::restrictLaunches(size_t first, const sym::Expr& condition) {
   for (Launch& launch : std::span(launches).subspan(first)) {
@@ -82,6 +112,7 @@ int64_t KernelWriter::addFault(std::string message) {
 Launch& KernelWriter::launch(std::string description, std::vector<std::string> origins,
                              const sym::Expr& flops) {
   launch_.kernel = finish();
+  if (machine().gpu) checkOnlyWeightsComeEarly(launch_);
   launch_.description = std::move(description);
   launch_.origins = std::move(origins);
   launch_.flops = flops;

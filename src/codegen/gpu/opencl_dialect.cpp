@@ -34,9 +34,13 @@ HELPER f32 widen_half(u16 x) { return vload_half(0, (const half*)&x); }
 HELPER u16 narrow_to_half(f32 x) { u16 y; vstore_half_rte(x, 0, (half*)&y); return y; }
 
 #define AWAIT_EARLIER()
+// Tests bring copies of their own, which end as late as CUDA's may.
+#ifndef START_COPY
+#define OPEN_COPIES()
 #define START_COPY(to, from, valid) *(SHARED u32x4*)(to) = (valid) ? *(GLOBAL u32x4*)(from) : ZERO(u32x4)
 #define COMMIT_COPIES()
 #define AWAIT_COPIES(unfinished)
+#endif
 
 HELPER f32 f16_factor(u16 x) { return widen_half(x); }
 HELPER f32 bf16_factor(u16 x) { return f32_of_bits((u32)x << 16); }
@@ -77,7 +81,7 @@ const Dialect kOpenCl{
     .header = "__kernel __attribute__((reqd_work_group_size({threads}, 1, 1))) void {name}({parameters})",
     .bufferParameters = "GLOBAL u8* {name}_memory, u64 {name}_offset",
     .openBuffer = "GLOBAL {type}* const {name} = (GLOBAL {type}*)({name}_memory + {name}_offset);",
-    .scratch = "SHARED u32x4 scratch[{vectors}];",
+    .scratch = "SHARED u32x4 scratch[{vectors}]; OPEN_COPIES();",
 };
 
 }  // namespace kiln::codegen::gpu

@@ -45,3 +45,12 @@ def test_a_tiling_for_a_large_card_is_clean(name, seed, tmp_path):
 def test_a_broken_kernel_is_caught(sabotage, complaint, tmp_path):
     build = Build(CASES["transpose"].graph(), "opencl", tmp_path)
     assert complaint in simulate(build.artifact, next(build.graph.feeds()), sabotage)[0]
+
+
+@pytest.mark.parametrize("name", ["matmul", "masked_attention"])
+def test_a_copy_that_is_not_awaited_is_caught(name, tmp_path):
+    build = Build(CASES[name].graph(), "opencl", tmp_path)
+    feed = next(build.graph.feeds())
+    [actual] = simulate(build.artifact, feed, "-DAWAIT_COPIES(n)=")[1].values()
+    with pytest.raises(AssertionError):
+        assert_close([actual], reference(build.graph.model())(feed))

@@ -19,6 +19,7 @@ from helpers.tiny_models import dense
 GPU = os.environ.get("KILN_TEST_GPU", "opencl")
 PACKAGE = Path(kiln.__file__).parent
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
+LATE_COPIES = Path(__file__).with_name("late_copies.cl")
 
 
 def with_tf32(target, wanted=True):
@@ -66,7 +67,7 @@ def simulate(artifact, feed, build_options=""):
         OCLGRIND_MAX_ERRORS="5",
         OCLGRIND_LOCAL_MEM_SIZE=str(128 << 10),
         OCLGRIND_NUM_THREADS="1",
-        OCLGRIND_BUILD_OPTIONS=build_options,
+        OCLGRIND_BUILD_OPTIONS=f"-include {LATE_COPIES} {build_options}",
     )
     assert result.returncode == 0, result.stderr
     return log.read_text(), dict(np.load(outputs))
