@@ -16,6 +16,7 @@
 #include "passes/cleanup/cleanup_passes.h"
 #include "passes/functions/function_passes.h"
 #include "passes/options.h"
+#include "passes/weights/dead_weights.h"
 #include "passes/weights/pack_weights.h"
 #include "schedule/cpu/attention/attention.h"
 #include "schedule/gpu/attention/attention.h"
@@ -74,6 +75,7 @@ constexpr std::array kPipeline{
     Stage{"fold_constant", 1},
     Stage{"simplify_expr", 2},
     Stage{"eliminate_common_subexpr", 2},
+    Stage{"flush_dead_weights", 2, passes::flushDeadWeights, Devices::Cpus},
     Stage{"find_attention", 2, passes::findAttention},
     // Tensor cores need the formula's 16-bit factors as they were before it widened them.
     Stage{"expand_attention", kAlways, expandAttentionForGpus, Devices::Gpus},
