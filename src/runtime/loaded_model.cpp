@@ -65,7 +65,7 @@ void LoadedModel::prepare() {
 }
 
 std::vector<Tensor> LoadedModel::run(std::span<const Tensor> inputs, std::span<const Place> places,
-                                     std::optional<Stream> stream, const RunOptions& options) {
+                                     const std::optional<Stream>& stream, const RunOptions& options) {
   signature.check(inputs);
   checkDestinations(signature, options.destinations);
   Request request{inputs, places, {}, options.seed.value_or(0), options.profile, options.lastCheck};

@@ -15,7 +15,7 @@ class LoadedModel {
   const Device& device() const { return *device_; }
 
   std::vector<Tensor> run(std::span<const Tensor> inputs, std::span<const Place> places,
-                          std::optional<Stream> stream, const RunOptions& options);
+                          const std::optional<Stream>& stream, const RunOptions& options);
   /// Has `work` use a queue of the device, and waits for it.
   void withQueue(const std::function<void(Queue&)>& work);
 

@@ -1,6 +1,6 @@
 #include "runtime/cuda/device.h"
 
-#include <cstdio>
+#include <sstream>
 
 #include "format/compression.h"
 #include "runtime/cuda/capture.h"
@@ -16,17 +16,18 @@ constexpr int kFirstToOverlap = 90;
 
 /// Empty unless the driver is older than the NVRTC that wrote the PTX, which its opening comment names.
 std::string hintOnVersions(const std::string& ptx) {
-  const size_t start = ptx.find(", release ");
+  constexpr std::string_view kLead = ", release ";
+  const size_t start = ptx.find(kLead);
+  if (start == std::string::npos) return {};
   int major = 0;
   int minor = 0;
-  if (start == std::string::npos || std::sscanf(ptx.c_str() + start, ", release %d.%d", &major, &minor) != 2)
-    return {};
+  char point = 0;
+  std::istringstream(ptx.substr(start + kLead.size(), 8)) >> major >> point >> minor;
   const int installed = cudaDriverVersion();
   if (installed >= 100 * major + minor) return {};
   return fmt::format(
-      "\n  hint: NVRTC {0}.{1} compiled it, so its cubin needs a driver for CUDA {0} and its PTX one for "
-      "{0}.{1}. "
-      "This one is for {2}.{3}: update it, or compile for this card with an NVRTC of CUDA {2}",
+      "\n  hint: NVRTC {0}.{1} compiled it, so its cubin needs a driver for CUDA {0} and its PTX one "
+      "for {0}.{1}. This one is for {2}.{3}: update it, or compile for this card with an NVRTC of CUDA {2}",
       major, minor, installed / 100, installed % 100);
 }
 

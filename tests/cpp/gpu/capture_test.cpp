@@ -243,6 +243,7 @@ TEST_F(Captures, AnIndexOutOfRangeFailsTheReplay) {
   mockCuda().stickyError = 0;
 }
 
+// NOLINTBEGIN(bugprone-command-processor): the commands hold only the test's own paths.
 TEST_F(Captures, TheRuntimesOwnKernelsAssemble) {
   if (std::system("command -v ptxas >/dev/null") != 0) GTEST_SKIP() << "ptxas is not installed";
   // No other test has loaded them on this device.
@@ -265,6 +266,7 @@ TEST_F(Captures, TheRuntimesOwnKernelsAssemble) {
     EXPECT_EQ(std::system(command.c_str()), 0);
   }
 }
+// NOLINTEND(bugprone-command-processor)
 
 }  // namespace
 }  // namespace kiln::test

@@ -87,7 +87,7 @@ Result cuFuncSetAttribute(Handle function, int attribute, int value) {
 
 Result cuLaunchKernelEx(const LaunchConfig* config, Handle function, void** parameters, void**) {
   return call(__func__, [&] {
-    const auto& [grid, block, sharedBytes, stream, attributes, attributeCount] = *config;
+    auto [grid, block, sharedBytes, stream, attributes, attributeCount] = *config;
     Node node = nodeOf(
         {function, {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, sharedBytes, parameters});
     node.overlaps = attributeCount > 0;
