@@ -112,7 +112,9 @@ void OnlineSoftmax::weigh(const KeyBlock& block, ByRow products) {
     highest = w_.warpReduce(Arithmetic::Max, highest, tiles_.sharers());
     decays.push_back(exponentialOf(w_, w_.sub(before, highest), rate, /*keepsDenormals=*/true));
     weights.push_back(exponentialOf(w_, w_.sub(scores[row], highest), rate, !p_.tiling.tensorCores));
-    const Value added = w_.reduceLanes(Arithmetic::Add, weights.back());
+    // The total is of the weights as tensor cores round them, so that they still add up to 1.
+    const DType factor = p_.tiling.tensorCores ? p_.tiling.values.dtype : DType::F32;
+    const Value added = w_.reduceLanes(Arithmetic::Add, w_.cast(DType::F32, w_.cast(factor, weights.back())));
     w_.write(totals_[row], w_.mulAdd(w_.read(totals_[row]), decays.back(), added));
     w_.write(highest_[row], highest);
   }
