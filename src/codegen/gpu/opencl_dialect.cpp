@@ -25,7 +25,8 @@ TYPES(f64, double)
 #define DIVIDE_QUICKLY(a, b) (a / b)
 // With fmax, PoCL 3.1 can make a chain of maxima depend on what was on its stack.
 #define MAX_QUICKLY(a, b) (b > a || a != a ? b : a)
-#define POWER_OF_TWO_QUICKLY exp2
+// PoCL 3.1 can miscompile exp2, which then keeps only four digits.
+#define POWER_OF_TWO_QUICKLY(x) exp((x) * M_LN2_F)
 #define bits_of_f32(x) as_uint(x)
 #define f32_of_bits(x) as_float((u32)(x))
 #define bits_of_f64(x) as_ulong(x)

@@ -96,6 +96,12 @@ def test_a_step_over_a_narrow_cache_of_any_length(tmp_path):
         assert_near(model.run(operands)[0], operands, 2e-3)
 
 
+def test_maxima_that_rise_from_block_to_block():
+    operands = {name: x.reshape(2, 12, 128, 64) for name, x in heads(24, 128, 128, 64).items()}
+    operands["queries"] *= 2
+    assert_near(kiln.compile(module_of(operands), target=GPU).run(operands)[0], operands, 2e-6)
+
+
 def test_values_whose_unweighted_sum_would_overflow():
     operands = plain(3, 40, 4)
     operands["values"][..., 1] = 3e38
