@@ -9,7 +9,6 @@
 // Without statistics a team is one thread, and its row one vector.
 
 #include <algorithm>
-#include <bit>
 
 #include "schedule/estimate.h"
 #include "schedule/gpu/schedules.h"
@@ -31,10 +30,6 @@ constexpr size_t kMostAcrossStatistics = 3;
 
 constexpr int64_t kPieceTerms = 8192;
 constexpr int64_t kMostPieces = 512;
-
-int64_t powerOfTwoFor(int64_t count) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(count, 1))));
-}
 
 bool isContiguous(const Probe& probe, const sym::Exprs& axes) {
   return std::ranges::any_of(

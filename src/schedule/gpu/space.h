@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <bit>
+
 #include "schedule/emitter.h"
 
 // How the points of some axes are shared out among threads.
@@ -60,5 +63,9 @@ Probes probeGroup(const Group& group, const Layouts& layouts);
 std::string describeAxes(const Group& group);
 
 constexpr int64_t kSmallBlockThreads = 128;
+
+inline int64_t powerOfTwoFor(int64_t count) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(count, 1))));
+}
 
 }  // namespace kiln::schedule::gpu

@@ -3,7 +3,6 @@
 // ones, and are cut into pieces if the GPU would still idle.
 
 #include <algorithm>
-#include <bit>
 
 #include "schedule/estimate.h"
 #include "schedule/gpu/routines/scan_teams.h"
@@ -23,10 +22,6 @@ constexpr int64_t kScanningThreads = 512;
 constexpr int64_t kLeastPieceChunks = 2;
 constexpr int64_t kMostPiecesPerMember = 16;
 
-int64_t roundUpToPower(int64_t count) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(count, 1))));
-}
-
 int64_t bytesOf(const ops::Scalars& parts) {
   int64_t bytes = 0;
   for (const ir::Scalar& part : parts) bytes += byteSize(part.dtype());
@@ -36,8 +31,8 @@ int64_t bytesOf(const ops::Scalars& parts) {
 /// The team is no larger than `largest`, nor than the rows can use.
 Chunking chooseChunking(const ops::Scan& scan, bool across, int64_t largest, const Gpu& gpu) {
   const int64_t length = mostOf(sym::extentOf(scan.step));
-  const int64_t least = across ? 1 : std::min(kLeastAlongTeam, roundUpToPower(length));
-  Team team{.size = std::clamp(roundUpToPower(divideUp(length, kMostOwnElements)), least, largest),
+  const int64_t least = across ? 1 : std::min(kLeastAlongTeam, powerOfTwoFor(length));
+  Team team{.size = std::clamp(powerOfTwoFor(divideUp(length, kMostOwnElements)), least, largest),
             .across = across};
   const int64_t sideBySide =
       across ? std::min<int64_t>(loop::kWarpThreads, kScanBlockThreads / team.size) : 1;
@@ -82,7 +77,7 @@ void launchScan(Plan& plan, const ir::Node& node, const ops::Scan& given) {
 
   launchWhere(plan, sym::min(rows, length) - 1, [&] {
     const int64_t sideBySide =
-        across ? roundUpToPower(std::min<int64_t>(mostOf(rows), loop::kWarpThreads)) : 1;
+        across ? powerOfTwoFor(std::min<int64_t>(mostOf(rows), loop::kWarpThreads)) : 1;
     const Chunking small = chooseChunking(scan, across, across ? 1 : loop::kWarpThreads, gpu);
     const Chunking large = chooseChunking(scan, across, kScanBlockThreads / sideBySide, gpu);
     const sym::Expr suitsSmall = sym::max(small.team.size * kMostOwnElements - length,
